@@ -1,0 +1,100 @@
+"""How often, and how soon, each tool's own pick is the true law.
+
+    python -m benchmarks.recovery --tools latent operon
+
+A tool is `operon`, or jaxsr with its proposals from `latent` (the default), `prior`, `random` or
+`none`. Times are warm, and include everything from the table to the formula's text.
+"""
+
+import argparse
+import json
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import jaxsr
+from benchmarks.judge import dataset, judge
+from benchmarks.peers import operon
+
+
+class Trial(NamedTuple):
+    recovered: bool
+    exact: bool
+    seconds: float
+    evaluations: float
+    formula: str
+
+
+def trial(tool: str, problem: dict[str, Any], seed: int, options: argparse.Namespace) -> Trial:
+    """One tool on one draw of one problem's data."""
+    names, X, y = dataset(problem, seed, options.rows, options.noise)
+    if tool == "operon":
+        noise = options.noise * dataset(problem, seed, options.rows, 0.0)[2].std()
+        formulas, seconds = operon(names, X, y, max(noise, 1e-6 * y.std()), seed)
+        evaluations = 1e6
+    else:
+        start = time.perf_counter()
+        result = jaxsr.discover(
+            dict(zip(names, X.T, strict=True)),
+            y,
+            seed=seed,
+            certify=False,
+            time_limit=options.time_limit,
+            max_evaluations=options.max_evaluations,
+            settings=jaxsr.Settings(proposals=tool),
+        )
+        formulas, evaluations = [result.equation], result.evaluations
+        seconds = time.perf_counter() - start
+    recovered, exact, _ = max(judge(problem, formula) for formula in formulas)
+    return Trial(recovered, exact, seconds, evaluations, formulas[0])
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("problems", type=Path, nargs="*", default=[Path(__file__).with_name("kinetics.json")])
+    add(
+        "--tools",
+        nargs="+",
+        default=["latent"],
+        choices=["latent", "prior", "random", "none", "operon"],
+    )
+    add("--seeds", type=int, default=3)
+    add("--first-seed", type=int, default=0)
+    add("--rows", type=int, default=200)
+    add("--noise", type=float, default=0.01, help="as a share of the target's spread")
+    add("--time-limit", type=float)
+    add("--max-evaluations", type=int)
+    add("--misses", action="store_true", help="print each pick that is not exact")
+    options = parser.parse_args(arguments)
+    problems = [problem for path in options.problems for problem in json.loads(path.read_text())]
+    seeds = range(options.first_seed, options.first_seed + options.seeds)
+
+    trials: dict[str, list[Trial]] = {tool: [] for tool in options.tools}
+    for tool in trials:
+        trial(tool, problems[0], 0, options)
+    for problem in problems:
+        for seed in seeds:
+            for tool, done in trials.items():
+                done.append(last := trial(tool, problem, seed, options))
+                if options.misses and not last.exact:
+                    verdict = "surplus" if last.recovered else "missed"
+                    print(
+                        f"{tool} {verdict} {problem['id']} seed {seed}: {last.formula}", flush=True
+                    )
+
+    print("| Tool | Runs | Recovered | Exact | Median s | Mean s | Median evaluations |")
+    print("| --- " * 7 + "|")
+    for tool, done in trials.items():
+        recovered, exact, seconds, evaluations, _ = zip(*done, strict=True)
+        print(
+            f"| {tool} | {len(done)} | {sum(recovered)} ({np.mean(recovered):.1%}) "
+            f"| {sum(exact)} ({np.mean(exact):.1%}) | {np.median(seconds):.2f} "
+            f"| {np.mean(seconds):.2f} | {np.median(evaluations):,.0f} |"
+        )
+
+
+if __name__ == "__main__":
+    main()

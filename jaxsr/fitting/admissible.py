@@ -1,0 +1,60 @@
+"""The one test that a fitted candidate must pass to be an answer."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Float
+
+from jaxsr.fitting.objective import Objective
+from jaxsr.trees.interpreter import blank_tape, forward
+from jaxsr.trees.links import link
+from jaxsr.trees.loops import gather, put, take
+from jaxsr.trees.operators import DIVIDE, POWER, SQRT
+from jaxsr.trees.postfix import Tree
+
+
+class Domain(NamedTuple):
+    """What a formula may be made of, and where it has to be defined."""
+
+    allowed: Bool[Array, " operators"]
+    probes: Float[Array, "blocks columns rows"]  # points between the rows of the data
+
+
+def spellable(domain: Domain, tree: Tree) -> Bool[Array, " nodes"]:
+    """Whether each node's operator is allowed. A negative power counts as a division."""
+    return gather(domain.allowed, tree.op) & (domain.allowed[DIVIDE] | ~_divides(tree))
+
+
+def admissible(
+    domain: Domain, objective: Objective, tree: Tree, constants: Float[Array, " constants"]
+) -> Bool[Array, ""]:
+    """Whether the operators are allowed, every node is finite, and no pole lies among the data.
+
+    A divisor that takes both signs at the rows and probes is zero somewhere between them. A
+    root or logarithm of such an operand is not finite to begin with.
+    """
+    links = link(tree)
+
+    def sweep(block: Array, carry: Any) -> Any:
+        signs, tape = carry
+        probes = take(domain.probes, block - objective.blocks)
+        X = jnp.where(block < objective.blocks, take(objective.X, block), probes)
+        tape = forward(tree, links, constants, X, tape)
+
+        def look(i: Array, signs: Array) -> Array:
+            value = take(tape, i)
+            bits = (value >= 0) + 2 * (value <= 0) + 4 * ~(jnp.abs(value) < jnp.inf)
+            return put(signs, i, take(signs, i) | jnp.bitwise_or.reduce(bits.astype(jnp.int32)))
+
+        return lax.fori_loop(jnp.int32(0), links.length, look, signs), tape
+
+    start = jnp.zeros_like(tree.op), blank_tape(tree, objective.X[0])
+    signs, _ = lax.fori_loop(jnp.int32(0), objective.blocks + len(domain.probes), sweep, start)
+    pole = _divides(tree) & (jnp.roll(signs, 1) == 3)
+    return jnp.all(spellable(domain, tree) & (signs < 4) & ~pole)
+
+
+def _divides(tree: Tree) -> Bool[Array, " nodes"]:
+    """The nodes that divide by their last operand, which is the node before them."""
+    return (tree.op == DIVIDE) | (((tree.op == POWER) | (tree.op == SQRT)) & (tree.arg < 0))

@@ -1,0 +1,1 @@
+"""The latent space of trees: its grammar, the VAE, its training and the shipped weights."""

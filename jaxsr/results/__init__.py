@@ -1,0 +1,1 @@
+"""What users get back. Nothing here imports JAX."""

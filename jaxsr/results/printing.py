@@ -1,0 +1,78 @@
+"""A formula as text: exact for programs, short for people."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from jaxsr.trees.operators import (
+    ADD,
+    CONSTANT,
+    DIVIDE,
+    INTEGER,
+    MULTIPLY,
+    OPERATORS,
+    POW,
+    POWER,
+    SQRT,
+    SUBTRACT,
+    VARIABLE,
+)
+from jaxsr.trees.postfix import Formula, fold
+
+_SUM, _PRODUCT, _POWER, _ATOM = range(4)
+
+
+class _Text(NamedTuple):
+    text: str
+    binding: int
+
+    def at(self, binding: int) -> str:
+        return self.text if self.binding >= binding else f"({self.text})"
+
+
+def python(formula: Formula, names: Sequence[str]) -> str:
+    """Python syntax, with the constants at full precision."""
+    return _write(formula, names, repr, "*", "/", "**")
+
+
+def pretty(formula: Formula, names: Sequence[str]) -> str:
+    """Such as `212.7·conc / (0.06412 + conc)`."""
+    return _write(formula, names, short, "·", " / ", "^")
+
+
+def short(value: float) -> str:
+    """Four significant digits, and a bare exponent where it needs one."""
+    digits, _, exponent = f"{value:.4g}".partition("e")
+    return f"{digits}e{int(exponent)}" if exponent else digits
+
+
+def _write(
+    formula: Formula,
+    names: Sequence[str],
+    number: Callable[[float], str],
+    times: str,
+    over: str,
+    raised: str,
+) -> str:
+    def literal(text: str) -> _Text:
+        return _Text(text, _PRODUCT if text.startswith("-") else _ATOM)
+
+    def visit(op: int, arg: int, operands: list[Any]) -> _Text:
+        if op == VARIABLE:
+            return _Text(names[arg], _ATOM)
+        if op in (CONSTANT, INTEGER):
+            return literal(number(float(formula.constants[arg])) if op == CONSTANT else str(arg))
+        a, b = operands[0], operands[-1]
+        if op in (ADD, SUBTRACT):
+            return _Text(f"{a.text} {OPERATORS[op].name} {b.at(_PRODUCT)}", _SUM)
+        if op == MULTIPLY and a.text in ("1", "-1"):
+            return _Text(a.text[:-1] + b.at(_POWER), _PRODUCT)
+        if op in (MULTIPLY, DIVIDE):
+            return _Text(
+                a.at(_PRODUCT) + (times if op == MULTIPLY else over) + b.at(_POWER), _PRODUCT
+            )
+        if op in (POWER, POW) or (op == SQRT and arg != 1):
+            exponent = b if op == POW else literal(f"{arg / 2:g}")
+            return _Text(a.at(_ATOM) + raised + exponent.at(_ATOM), _POWER)
+        return _Text(f"{OPERATORS[op].name}({a.text})", _ATOM)
+
+    return fold(formula.tree, visit)[0].text

@@ -1,0 +1,93 @@
+"""The search's stages, compiled side by side, once for each class of shapes.
+
+JAX's disk cache spares the compiler, but not the tracing nor the imports that tracing needs, which
+together take several times as long as a search. So where that cache is on, the traced stages are
+kept beside it, under a key that covers jaxsr's source, its libraries, the settings and the shapes.
+"""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax import export
+
+from jaxsr.search.archive import Archive, Candidate, Scored
+from jaxsr.search.memory import Memory
+from jaxsr.search.rounds import State
+from jaxsr.search.screening import Batch, Outcome
+from jaxsr.trees.postfix import Tree
+
+for _kind in (Archive, Batch, Candidate, Memory, Outcome, Scored, State, Tree):
+    export.register_namedtuple_serialization(_kind, serialized_name=f"jaxsr.{_kind.__name__}")
+
+_STAGES: dict[Any, "Stage"] = {}
+
+
+class Stage:
+    """A pure function, compiling in the background for arguments of the given shapes."""
+
+    def __init__(self, exported: export.Exported, compiling: "Future[Any]") -> None:
+        self.shapes = exported.out_tree.unflatten(
+            jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in exported.out_avals
+        )
+        self.compiling = compiling
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.compiling.result()(*jax.tree.leaves(arguments))
+
+
+def stage(function: Callable[..., Any], *arguments: Any, **static: Any) -> Stage:
+    """`function` for arguments like these, in float64. Keywords are compiled in."""
+    leaves, structure = jax.tree.flatten(arguments)
+    shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
+    key = function.__name__, structure, shapes, tuple(static.items())
+    if key not in _STAGES:
+
+        def flat(*leaves: Any) -> Any:
+            return function(*structure.unflatten(leaves), **static)
+
+        flat.__name__ = function.__name__
+        exported = _kept(key, lambda: export.export(jax.jit(flat))(*shapes))
+        lowered = jax.jit(exported.call).lower(*shapes)
+        _STAGES[key] = Stage(exported, _compilers().submit(lowered.compile))
+    return _STAGES[key]
+
+
+@cache
+def _compilers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(4, "jaxsr-compile")
+
+
+def _kept(key: Any, trace: Callable[[], export.Exported]) -> export.Exported:
+    folder = jax.config.jax_compilation_cache_dir
+    if not (folder and jax.config.jax_enable_compilation_cache) or "://" in folder:
+        return trace()
+    name = hashlib.sha256(f"{_build()} {jax.default_backend()} {key}".encode()).hexdigest()
+    path = Path(folder) / "jaxsr-traces" / name
+    with suppress(OSError):
+        content = path.read_bytes()
+        if content[:32] == hashlib.sha256(content[32:]).digest():
+            return export.deserialize(bytearray(content[32:]))
+    content = bytes(trace().serialize())
+    # A cache that cannot be written only costs time.
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+            file.write(hashlib.sha256(content).digest() + content)
+        os.replace(file.name, path)
+    return export.deserialize(bytearray(content))
+
+
+@cache
+def _build() -> str:
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    return " ".join([digest, *map(version, ("jax", "jaxlib", "flax", "gpjax"))])

@@ -1,0 +1,109 @@
+"""From the archive to the answer: fit the front to every row, and choose among it."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsr.fitting.levenberg import POLISH, SCREEN, Effort
+from jaxsr.fitting.score import PROPORTIONAL_NOISE
+from jaxsr.search.archive import Archive, Candidate, Scored
+from jaxsr.search.compiled import stage
+from jaxsr.search.problem import SEARCH_ROWS, Data, Task, pose_task
+from jaxsr.search.screening import BATCH, SURVIVORS, Batch, screen
+from jaxsr.settings import Settings
+from jaxsr.trees.postfix import Formula, spell
+
+BEYOND = 20.0  # by how much a finalist may cost more than the best
+MOST_DISCOUNT = 8.0
+
+
+def choose(
+    data: Data, archive: Archive, settings: Settings
+) -> tuple[list[Formula], list[float], bool]:
+    """The finalists with the answer first, their losses, and whether the noise is proportional."""
+    finalists, rows = front_of(archive), len(data.y)
+    noise = finalists.noise[0]
+    proportional = bool(noise == PROPORTIONAL_NOISE)
+    entries = jax.device_get(archive.entries)
+    nobody = entries._replace(loss=entries.loss + np.inf, misfit=entries.misfit + np.inf)
+
+    def refit(task: Task, candidates: Candidate, effort: Effort) -> Scored:
+        candidates = candidates._replace(noise=np.full_like(candidates.noise, noise))
+        arguments = task, as_batch(candidates), nobody, numeric(effort)
+        scored = jax.device_get(stage(screen, *arguments, settings=settings)(*arguments).survivors)
+        return _rows(
+            scored, np.argsort(scored.score, kind="stable")[: np.sum(scored.score < np.inf)]
+        )
+
+    def signal(scored: Scored) -> np.ndarray:
+        return formula_of(scored, 0)(data.X, rows)
+
+    task = jax.device_put(pose_task(data, settings))
+    scored = refit(
+        task, finalists, SCREEN if rows > SEARCH_ROWS else POLISH._replace(iterations=40)
+    )
+    if proportional:
+        # Weights from the measured values favour those that came out low; the fitted ones do not.
+        task = jax.device_put(pose_task(data, settings, signal(scored)))
+        scored = refit(task, scored.candidate, SCREEN)
+
+    weights = np.asarray(task.objective.weights)[noise].ravel()[:rows]
+    discount = _discount(weights * (signal(scored) - data.y), data.absolute)
+    scored = _rows(scored, np.argsort(scored.misfit / discount + scored.cost, kind="stable"))
+    answer = refit(task, _rows(scored.candidate, slice(1)), POLISH)
+    answer = answer if len(answer.loss) else scored
+    formulas = [formula_of(answer, 0), *(formula_of(scored, i) for i in range(1, len(scored.loss)))]
+    return formulas, [float(answer.loss[0]), *scored.loss[1:].tolist()], proportional
+
+
+def front_of(archive: Archive) -> Candidate:
+    """The best entry of each cost, the answer so far first, and a constant that cannot fail."""
+    archive = jax.device_get(archive)
+    entries = archive.entries
+    near = (archive.lag == 0) | (entries.score < entries.score[0] + 8)
+    places = np.flatnonzero(
+        near & (entries.score < np.inf) & (entries.cost < entries.cost[0] + BEYOND)
+    )
+    front = _rows(entries.candidate, places[: SURVIVORS - 1])
+    tree, constants, noise = _rows(entries.candidate, slice(1))
+    constant = _rows(spell("c0", tree.op.shape[1]), None)
+    last = Candidate(constant, np.zeros_like(constants), noise)
+    return jax.tree.map(lambda *parts: np.concatenate(parts), front, last)
+
+
+def as_batch(candidates: Candidate) -> Batch:
+    """Pad candidates to a batch that counts as no evaluations."""
+    count, places = len(candidates.noise), np.arange(BATCH)
+    padded = _rows(candidates, np.minimum(places, count - 1))
+    return Batch(padded, places < count, places < 0, np.zeros(BATCH, np.uint32))
+
+
+def formula_of(scored: Scored, place: int) -> Formula:
+    """One entry, on the host."""
+    tree, constants, _ = _rows(jax.device_get(scored.candidate), place)
+    return Formula(tree, constants)
+
+
+def numeric(effort: Effort) -> Effort:
+    """An effort as arrays, which is what compiled code takes."""
+    return Effort(*map(np.asarray, effort))
+
+
+def _rows(arrays: Any, chosen: Any) -> Any:
+    return jax.tree.map(lambda array: array[chosen], arrays)
+
+
+def _discount(residuals: np.ndarray, absolute: bool) -> float:
+    """By how much the residuals overstate their evidence, beyond what chance would show.
+
+    Residuals that follow one another from row to row, or of which a few dominate, hold fewer
+    independent values than there are rows, and would buy junk terms at the full count.
+    """
+    rows, size = len(residuals), np.abs(residuals).max()
+    if size == 0:
+        return 1.0
+    r = np.sign(residuals) if absolute else residuals / size
+    serial = np.clip(r[1:] @ r[:-1] / (r @ r) - 1.5 / np.sqrt(rows), 0, 0.99)
+    kurtosis = rows * np.sum(r**4) / (r @ r) ** 2 - 2 * np.sqrt(24 / rows)
+    return float(min((1 + serial) / (1 - serial) * max(kurtosis / 3, 1), MOST_DISCOUNT))

@@ -1,0 +1,87 @@
+"""Fit a batch of candidates, score them, and keep the few that the archive might want."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Float, UInt32
+
+from jaxsr.fitting.admissible import admissible
+from jaxsr.fitting.levenberg import Effort, fit
+from jaxsr.fitting.linearisation import prepare
+from jaxsr.fitting.score import cost, misfit
+from jaxsr.search.archive import Candidate, Scored, lag_behind, lowest
+from jaxsr.search.problem import Task
+from jaxsr.settings import Settings
+from jaxsr.trees.loops import gather, kernel, map_over
+
+BATCH = 192
+SURVIVORS = 32
+
+
+class Batch(NamedTuple):
+    candidate: Candidate
+    wanted: Bool[Array, " batch"]  # the others are padding or duplicates, and are not fitted
+    counted: Bool[Array, " batch"]  # as an evaluation; a second start of one structure is not
+    key: UInt32[Array, " batch"]
+
+
+class Outcome(NamedTuple):
+    survivors: Scored
+    score: Float[Array, " batch"]  # NaN where nothing was fitted
+
+
+@partial(jax.jit, static_argnames="settings")
+def screen(task: Task, batch: Batch, rivals: Scored, effort: Effort, settings: Settings) -> Outcome:
+    """Fit the wanted candidates, giving up early on those that stay far behind `rivals`."""
+    native = task.objective.plain and not settings.parallel
+    fit_all = kernel(partial(_fit_all, parallel=settings.parallel), native)
+    scored = fit_all(task, batch.candidate, batch.wanted, rivals.loss, rivals.cost, effort)
+    kept = lowest(lag_behind(rivals, scored), SURVIVORS)
+    survivors = kernel(partial(_admit, parallel=settings.parallel), native)(
+        task, gather(scored, kept)
+    )
+    score = scored.score.at[kept].set(survivors.score)
+    return Outcome(survivors, jnp.where(batch.wanted, score, jnp.nan))
+
+
+def _fit_all(
+    task: Task,
+    candidates: Candidate,
+    wanted: Array,
+    losses: Array,
+    costs: Array,
+    effort: Effort,
+    parallel: bool,
+) -> Scored:
+    objective, evidence = task.objective, task.evidence
+
+    def fit_one(candidate: Candidate) -> Scored:
+        tree, constants, noise = candidate
+        program = prepare(tree, objective.reserved)
+        price = cost(evidence, tree, program.links, len(constants))
+        goal = jnp.min(jnp.where(costs <= price, losses, jnp.inf))
+        constants, loss, _ = fit(objective, program, constants, noise, effort, goal)
+        error = misfit(evidence, loss, noise, objective.absolute)
+        return Scored(Candidate(tree, constants, noise), loss, error, price)
+
+    def skip(candidate: Candidate) -> Scored:
+        return Scored(candidate, *[jnp.full((), jnp.inf, losses.dtype)] * 3)
+
+    return map_over(
+        lambda c, w: lax.cond(w, fit_one, skip, c), candidates, wanted, parallel=parallel
+    )
+
+
+def _admit(task: Task, scored: Scored, parallel: bool) -> Scored:
+    def passes(entry: Scored) -> Array:
+        test = partial(admissible, task.domain, task.objective, *entry.candidate[:2])
+        return lax.cond(entry.score < jnp.inf, test, lambda: jnp.array(False))
+
+    passed = map_over(passes, scored, parallel=parallel)
+    return scored._replace(
+        loss=jnp.where(passed, scored.loss, jnp.inf),
+        misfit=jnp.where(passed, scored.misfit, jnp.inf),
+    )

@@ -1,0 +1,141 @@
+"""Which rows and columns of a table a search gets, and an account of the rest."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxsr.errors import InputError
+from jaxsr.tables.columns import NotNumbers, as_column, columns_of, numbers
+from jaxsr.tables.names import find, symbols, unused
+
+FEWEST_ROWS = 3
+MOST_FEATURES = 512
+# Fits square the values and their reciprocals, which has to stay within float64.
+LARGEST = 1e100
+
+
+@dataclass(frozen=True)
+class Selection:
+    target: str
+    symbols: dict[str, str]  # each feature's header and its name in formulas, in X's order
+    X: np.ndarray  # (features, rows), finite
+    y: np.ndarray
+    sigma: np.ndarray | str | None
+    offered: tuple[str, ...]  # the columns that were considered, used or not
+    rows_left_out: int
+    columns_left_out: dict[str, str]  # and why
+
+
+def select(table: Any, target: Any, features: Iterable[str] | None, sigma: Any) -> Selection:
+    """Take the target and the usable features, on the rows where all of them have a value."""
+    columns = columns_of(table)
+    if not columns:
+        raise InputError("the table has no columns")
+    rows = len(next(iter(columns.values())))
+    target, y = _column(target, "target", columns, rows)
+    roles = {target: y}
+    if sigma is not None and not (isinstance(sigma, str) and sigma in ("constant", "proportional")):
+        name, sigma = _column(
+            np.full(rows, sigma) if np.isscalar(sigma) and not isinstance(sigma, str) else sigma,
+            "sigma",
+            columns,
+            rows,
+        )
+        roles[name] = sigma
+    offered = _offered(columns, features, roles)
+
+    kept, left_out = {}, {}
+    usable = np.logical_and.reduce([np.isfinite(values) for values in roles.values()])
+    for name in offered:
+        try:
+            values = numbers(name, columns[name])
+        except NotNumbers as error:
+            if features is not None:
+                raise
+            left_out[name] = error.kind
+            continue
+        present = values[usable & np.isfinite(values)]
+        if features is None and len(present) < usable.sum() / 2:
+            left_out[name] = "mostly empty"
+        elif len(present) and np.ptp(present) == 0:
+            left_out[name] = "constant"
+        else:
+            kept[name] = values
+    usable = np.logical_and.reduce([usable, *map(np.isfinite, kept.values())])
+    _check_rows(int(usable.sum()), rows)
+
+    distinct: dict[str, np.ndarray] = {}
+    for name, values in kept.items():
+        values = values[usable]
+        twin = next(
+            (n for n, v in distinct.items() if v[0] == values[0] and (v == values).all()), None
+        )
+        if twin is None and np.ptp(values) > 0:
+            distinct[name] = values
+        else:
+            left_out[name] = "constant" if twin is None else f"same as {twin}"
+    y = y[usable]
+    if isinstance(sigma, np.ndarray):
+        if (sigma[usable] <= 0).any():
+            row = np.argmax(usable & (sigma <= 0))
+            raise InputError(f"sigma must be positive, but is {sigma[row]:g} in data row {row + 1}")
+        sigma = sigma[usable]
+    _check_columns(target, y, distinct, left_out)
+    X = np.array(list(distinct.values())).reshape(len(distinct), len(y))
+    return Selection(target, symbols(distinct), X, y, sigma, offered, rows - len(y), left_out)
+
+
+def _column(given: Any, role: str, columns: dict[str, np.ndarray], rows: int) -> tuple[str, Any]:
+    """The name and values of a column that is given by its name or by its values."""
+    if isinstance(given, str | int):
+        name = find(str(given), columns)
+        return name, numbers(name, columns[name])
+    cells = as_column(f"the {role}", given)
+    if len(cells) != rows:
+        raise InputError(f"the {role} has {len(cells)} values but the table has {rows} rows")
+    name = str(getattr(given, "name", None) or ("y" if role == "target" else role))
+    values = numbers(name, cells)
+    # `discover(frame, frame["rate"])` must not explain the rate by itself.
+    itself = name in columns and columns[name].astype(str).tolist() == cells.astype(str).tolist()
+    return name if itself else unused(name, columns), values
+
+
+def _offered(
+    columns: dict[str, np.ndarray], features: Iterable[str] | None, roles: dict[str, np.ndarray]
+) -> tuple[str, ...]:
+    if features is None:
+        return tuple(name for name in columns if name not in roles)
+    named = [features] if isinstance(features, str) else features
+    offered = tuple(dict.fromkeys(find(str(name), columns) for name in named))
+    for name in offered:
+        if name in roles:
+            raise InputError(f"column {name!r} is the target or sigma, so it cannot be a feature")
+    return offered
+
+
+def _check_rows(usable: int, rows: int) -> None:
+    if rows == 0:
+        raise InputError("the table has no rows")
+    if usable < FEWEST_ROWS:
+        found = f"the table has only {rows} row{'s' * (rows > 1)}"
+        if usable < rows:
+            found = f"only {usable} of {rows} rows have a finite value in every column used"
+        raise InputError(f"{found}; a law needs at least {FEWEST_ROWS}")
+
+
+def _check_columns(
+    target: str, y: np.ndarray, features: dict[str, np.ndarray], left_out: dict[str, str]
+) -> None:
+    if not features and np.ptp(y) > 0:
+        reasons = ", ".join(f"{name!r}: {why}" for name, why in list(left_out.items())[:5])
+        raise InputError(
+            f"no column is left to explain {target!r}" + f" ({reasons})" * bool(reasons)
+        )
+    if len(features) > MOST_FEATURES:
+        raise InputError(f"{len(features)} features are too many; choose at most {MOST_FEATURES}")
+    for name, values in {target: y, **features}.items():
+        size = np.abs(values).max()
+        if size > LARGEST or 0 < size < 1 / LARGEST:
+            raise InputError(f"column {name!r} is of the size {size:.0e}; rescale it to nearer 1")

@@ -1,0 +1,1 @@
+"""Expression trees: the operator table, their array encodings and the interpreter."""
