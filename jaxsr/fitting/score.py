@@ -16,6 +16,7 @@ from jaxsr.trees.operators import (
     ADD,
     CONSTANT,
     COST,
+    POW,
     POWER,
     SQRT,
     TRANSCENDENTAL,
@@ -27,11 +28,13 @@ from jaxsr.trees.traits import scaling
 CONSTANT_NOISE, PROPORTIONAL_NOISE = range(2)
 
 EXACT = 1e-10  # a relative residual below this is the arithmetic's, and no fit beats another there
-CONSTANT_COST = 2.0  # on top of log(rows)
+CONSTANT_COST = 1.4  # times log(rows); BIC has 1, which lets junk through
 COINCIDENCE_SAVING = 1.0  # by how much a coefficient of exactly 1 is cheaper than a fitted one
 PROPORTIONAL_COST = 4.0
 NESTING_COST = 6.0
-COMPOUND_COST = 3.0  # for a root, fitted power or function of a sum
+COMPOUND_COST = 3.0  # for a function of a sum, or a power of one but the usual divisors
+TWO_ROLES_COST = 3.0  # for a column that is both inside and outside a function
+STEEP, STEEP_COST = 4.5, 8.0  # for a greater exponent, which is mostly an exponential in disguise
 NO_VARIABLE_COST = 6.0  # a constant answer is not far likelier than a plain law
 
 
@@ -47,40 +50,50 @@ class Evidence(NamedTuple):
 def misfit(evidence: Evidence, loss: Array, noise: Any, absolute: bool) -> Array:
     """-2 log likelihood, up to a term that is the same for every formula and noise model."""
     mean, rounding = loss / evidence.rows, take(evidence.rounding, noise)
-    variance = mean**2 * 4 / 3 if absolute else mean
+    variance = mean**2 if absolute else mean
+    # Dividing by the measured values caps a useless formula's loss at that of predicting zero.
+    # Noise in proportion to such a prediction could never have given the data.
+    hopeless = -4 * jnp.log1p(-(jnp.minimum(variance, 0.999) ** 2)) * noise
+    rounding = rounding * 3 / 4 if absolute else rounding
     # Below the rounding a fit gains only by following it, unless the numbers are in fact exact.
     variance = jnp.where(variance < 1e-6 * rounding, variance, jnp.maximum(variance, rounding))
     exact = max(EXACT, 30 * float(jnp.finfo(loss.dtype).eps))
     # The noise level is estimated too, which takes a small table's word for less.
     weight = evidence.independent**2 / (evidence.independent + 2)
-    return weight * jnp.log(jnp.maximum(variance, exact**2)) + PROPORTIONAL_COST * noise
+    return weight * (jnp.log(jnp.maximum(variance, exact**2)) + hopeless) + PROPORTIONAL_COST * noise
 
 
-def cost(evidence: Evidence, tree: Tree, links: Links, count: int) -> Array:
-    """The price of a formula's structure and of its constants, of which `count` can be held."""
-    op, nodes = tree.op, len(tree.op)
+def cost(evidence: Evidence, tree: Tree, links: Links, constants: Array) -> Array:
+    """The price of a formula's structure and constants."""
+    op, nodes, count = tree.op, len(tree.op), len(constants)
     variable, function = op == VARIABLE, gather(TRANSCENDENTAL, op)
-    raised = (op == POWER) | (op == SQRT)
-    exponents = jnp.where(raised, jnp.clip(jnp.abs(tree.arg) - 2, 0, 12) * 0.4, 0)
-    nested = function & (nearest_above(links, function) < nodes)
-    compound = (function | (op == SQRT)) & subtree_has(links, op == ADD)
-    each = gather(COST, op) + exponents + NESTING_COST * nested + COMPOUND_COST * compound
-
-    seen = (
-        variable[:, None]
-        & (tree.arg[:, None] == tree.arg)
-        & (indices(nodes)[:, None] < indices(nodes))
+    raised, inner = (op == POWER) | (op == SQRT), nearest_above(links, function) < nodes
+    fitted = jnp.where(op == POW, gather(constants, jnp.roll(tree.arg, 1)), 0)
+    steep = jnp.abs(jnp.where(raised, tree.arg / 2, fitted)) > STEEP
+    divisor = (op == POWER) & ((tree.arg == -2) | (tree.arg == -4))
+    each = (
+        gather(COST, op)
+        + jnp.where(raised, jnp.clip(jnp.abs(tree.arg) - 2, 0, 8) * 0.5, 0)
+        + STEEP_COST * steep
+        + NESTING_COST * (function & inner)
+        + COMPOUND_COST * ((function | raised) & ~divisor & subtree_has(links, op == ADD))
     )
-    columns = jnp.sum(variable & ~seen.any(0))
+
+    same = variable[:, None] & (tree.arg[:, None] == tree.arg)
+    first = variable & ~(same & (indices(nodes)[:, None] < indices(nodes))).any(0)
+    two_roles = first & (same & (inner[:, None] != inner)).any(0)
+    columns = first.sum()
     choice = jnp.log(evidence.columns) * (columns + 0.5 * variable.sum())
+    choice += TWO_ROLES_COST * two_roles.sum()
 
     k = ((op == CONSTANT)[:, None] & (tree.arg[:, None] == indices(count))).any(0).sum()
-    price = CONSTANT_COST + jnp.log(evidence.independent)
+    price = CONSTANT_COST * jnp.log(evidence.independent)
     shape = scaling(tree, links)
     missing = shape.coincidences + jnp.sum(links.root & ~shape.scalable)
     # AICc's correction for few rows. With as many constants as rows any data fits.
-    crowding = 2 * k * (k + 1) / jnp.maximum(evidence.independent - k - 1, 1)
+    tuned = k + missing
+    crowding = 2 * tuned * (tuned + 1) / jnp.maximum(evidence.independent - tuned - 1, 1)
     crowding = jnp.where(k < evidence.independent, crowding, jnp.inf)
-    constants = k * price + missing * (price - COINCIDENCE_SAVING) + crowding
-    total = each.sum() + choice + constants + NO_VARIABLE_COST * (columns == 0)
+    numbers = k * price + missing * (price - COINCIDENCE_SAVING) + crowding
+    total = each.sum() + choice + numbers + NO_VARIABLE_COST * (columns == 0)
     return total.astype(evidence.rows.dtype)

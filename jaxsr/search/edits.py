@@ -20,7 +20,6 @@ from jaxsr.trees.operators import (
     ADD,
     ARITY,
     CONSTANT,
-    COST,
     EXP,
     INTEGER,
     LOG,
@@ -55,6 +54,8 @@ class Move(NamedTuple):
     factor: Any = 1.0  # about what the edit multiplies the node `undone` by,
     undone: Any = -1  # if the old constants are to make up for that
     flips_noise: Any = False
+    unit: Any = -1  # two constants to turn into 1 or -1 first
+    other_unit: Any = -1
 
 
 def children(
@@ -114,7 +115,7 @@ def _terms(
     arg = jnp.select([beyond < 0, tail == 0], [copy.arg, column[:, None]], 0)
     real = gather(options.ravel(), chosen)
     op = jnp.where(real[:, None], op, drawn.tree.op[0])
-    cost = jnp.sum(gather(COST, op) + 7 * (op == CONSTANT) + (op == VARIABLE), axis=1)
+    cost = jnp.sum(gather(library.PRICES, op), axis=1)
     own = library.Terms(
         Tree(op.astype(jnp.int32), arg.astype(jnp.int32)),
         jnp.tile(parent.constants, (OWN_TERMS, 1)),
@@ -170,12 +171,13 @@ def _moves(
     moves = [
         *_grow(program, terms, picks, lever),
         *_prune(program, parent.constants, lever),
+        _factor_out(program, parent.constants),
         *_move_exponents(program, parent.constants, lever),
         *_mutate(problem, program, lever, draws.reshape(4, WILD)),
         Move(Edit(root, TEMPLATE["keep"], root), other_noise, flips_noise=True),
     ]
     real = parent.constants.dtype
-    kinds = Move(Edit(*["i4"] * 5, real, real), "f4", "i4", real, "i4", bool)
+    kinds = Move(Edit(*["i4"] * 5, real, real), "f4", "i4", real, "i4", bool, "i4", "i4")
 
     def join(kind: Any, *fields: Any) -> Array:
         shapes = (move.priority.shape for move in moves)
@@ -191,16 +193,23 @@ def _rescaled(edit: Edit, priority: Array, factor: Array, absorbed: Array, term:
 
 
 def _grow(program: Program, terms: library.Terms, picks: _Picks, lever: Leverage) -> list[Move]:
-    count = len(TEMPERS) * ADDED
-    node, term, step, priority, _ = jax.tree.map(lambda part: part[:count], picks)
-    is_one = gather(terms.tree.op[:, 1] == PAD, term) & gather(terms.tree.op[:, 0] == INTEGER, term)
-    template = jnp.where(is_one, TEMPLATE["shift"], TEMPLATE["add"])
-    moves = [Move(Edit(node, template, node, value=step), priority, term)]
-
-    node, term, step, priority, values = jax.tree.map(lambda part: part[count:], picks)
     peak, size = map_over(
-        lambda row: (jnp.abs(row).max(), typical(row, finite(jnp.log(jnp.abs(row))))), values
+        lambda row: (jnp.abs(row).max(), typical(row, finite(jnp.log(jnp.abs(row))))), picks.values
     )
+    picked, count = (*picks[:4], peak, size), len(TEMPERS) * ADDED
+    node, term, step, priority, _, size = (part[:count] for part in picked)
+    is_one = (gather(terms.tree.op, term)[:, :2] == np.array([[INTEGER, PAD]])).all(1)
+    template = jnp.where(is_one, TEMPLATE["shift"], TEMPLATE["add"])
+    # The term that mixes best with a subtree may do better still in its place.
+    old, absorbed = gather((lever.typical, lever.absorbed), node)
+    own = gather(subtree_has(program.links, program.tree.op == CONSTANT), node)
+    replaces = jnp.where(is_one | (gather(program.tree.op, node) == CONSTANT), jnp.inf, priority + 1)
+    moves = [
+        Move(Edit(node, template, node, value=step), priority, term),
+        _rescaled(Edit(node, TEMPLATE["term"], node), replaces, size / old, absorbed & ~own, term),
+    ]
+
+    node, term, step, priority, peak, size = (part[count:] for part in picked)
     small = jnp.clip(step, -0.8 / peak, 0.8 / peak)
     words = gather(terms.tree.op, term)
     is_log = jnp.take_along_axis(words, (words != PAD).sum(1, keepdims=True) - 1, 1)[:, 0] == LOG
@@ -249,6 +258,18 @@ def _prune(program: Program, constants: Array, lever: Leverage) -> list[Move]:
     ]
 
 
+def _factor_out(program: Program, constants: Array) -> Move:
+    """Write `a*f + b*g` as `a*(f + g)` or `a*(f - g)` where a and b are of nearly one size."""
+    tree, links, here = program.tree, program.links, indices(len(program.tree.op))
+    heads = (tree.op == CONSTANT)[:, None] & (product_head(tree, links)[:, None] == here)
+    coefficient = jnp.max(jnp.where(heads, here[:, None], -1), axis=0)
+    a, b = gather(coefficient, links.first), jnp.roll(coefficient, 1)
+    size, other = (jnp.abs(gather(constants, gather(tree.arg, node))) for node in (a, b))
+    applies = (tree.op == ADD) & (a >= 0) & (b >= 0) & (jnp.abs(size / other - 1) < 0.15)
+    edit = Edit(here, TEMPLATE["keep"], here, scale=size)
+    return Move(edit, jnp.where(applies, 0.5, jnp.inf), unit=a, other_unit=b)
+
+
 def _move_exponents(program: Program, constants: Array, lever: Leverage) -> list[Move]:
     """Move a factor's exponent the way that the residual points, free it, or round a fitted one."""
     tree, links, here = program.tree, program.links, indices(len(program.tree.op))
@@ -294,8 +315,11 @@ def _mutate(problem: Problem, program: Program, lever: Leverage, draws: Array) -
     )
     node, nowhere = draw(plain & (tree.op != PAD), draws[1])
     size, absorbed = gather((lever.typical, lever.absorbed), node)
-    wrap = Edit(node, TEMPLATE["wrap"], node, op, 0, jnp.where(op == EXP, -0.7, 0.7) / size)
-    moves = [_rescaled(wrap, jnp.maximum(none, nowhere) + 0 * size, 0.6 / size, absorbed)]
+    wraps = Edit(node, TEMPLATE["wrap"], node, op, 0, jnp.where(op == EXP, -0.7, 0.7) / size)
+    moves = [_rescaled(wraps, jnp.maximum(none, nowhere + 0 * size), 0.6 / size, absorbed)]
+    for template, sign in (("level off", -1), ("log of one more", 1)):
+        wraps = Edit(node, TEMPLATE[template], node, value=sign / size)
+        moves.append(_rescaled(wraps, nowhere + 0 * size, 0.65 / size, absorbed))
 
     node, nowhere = draw(gather(is_function, tree.op), draws[2])
     swap = Edit(node, TEMPLATE["keep"], node - 1, jnp.where(draws[3] < 0.3, PAD, op))
@@ -321,8 +345,11 @@ def _apply(
         constants = parent.constants * jnp.where(flips, -1, 1) * jnp.abs(move.factor) ** powers
         term, values = take((terms.tree, terms.constants), move.term)
         reserved = problem.task.objective.reserved
+        (op, arg), here = parent.tree, indices(len(parent.tree.op))
+        unit, sign = (here == move.unit) | (here == move.other_unit), jnp.sign(gather(constants, arg))
+        tree = Tree(jnp.where(unit, INTEGER, op), jnp.where(unit, sign.astype(arg.dtype), arg))
         tree, constants, fits = splice(
-            parent.tree, program.links, constants, move.edit, term, values, reserved
+            tree, program.links, constants, move.edit, term, values, reserved
         )
         noise = jnp.where(
             move.flips_noise, problem.noises.sum(dtype="i4") - parent.noise, parent.noise

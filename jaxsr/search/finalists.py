@@ -49,8 +49,18 @@ def choose(
         scored = refit(task, scored.candidate, SCREEN)
 
     weights = np.asarray(task.objective.weights)[noise].ravel()[:rows]
-    discount = _discount(weights * (signal(scored) - data.y), data.absolute)
-    scored = _rows(scored, np.argsort(scored.misfit / discount + scored.cost, kind="stable"))
+    def discount(place: int) -> float:
+        errors = formula_of(scored, place)(data.X[:, :SEARCH_ROWS], len(head)) - head
+        return _discount(weights[:SEARCH_ROWS] * errors, data.absolute)
+
+    # From the simplest up, a formula takes the lead if its better fit pays for its extra length.
+    head = data.y[:SEARCH_ROWS]
+    discounts = np.sqrt([discount(place) for place in range(len(scored.cost))])
+    leader, *others = np.argsort(scored.cost, kind="stable")
+    for place in others:
+        gain = (scored.misfit[leader] - scored.misfit[place]) / discounts[leader] / discounts[place]
+        leader = place if gain > scored.cost[place] - scored.cost[leader] else leader
+    scored = _rows(scored, np.argsort(np.arange(len(scored.cost)) != leader, kind="stable"))
     answer = refit(task, _rows(scored.candidate, slice(1)), POLISH)
     answer = answer if len(answer.loss) else scored
     formulas = [formula_of(answer, 0), *(formula_of(scored, i) for i in range(1, len(scored.loss)))]
@@ -65,6 +75,9 @@ def front_of(archive: Archive) -> Candidate:
     places = np.flatnonzero(
         near & (entries.score < np.inf) & (entries.cost < entries.cost[0] + BEYOND)
     )
+    places = places[np.argsort(archive.lag[places] > 0, kind="stable")]
+    if (length := np.sum(archive.lag[places] == 0)) >= SURVIVORS:
+        places = places[np.linspace(0, length - 1, SURVIVORS - 1).round().astype(int)]
     front = _rows(entries.candidate, places[: SURVIVORS - 1])
     tree, constants, noise = _rows(entries.candidate, slice(1))
     constant = _rows(spell("c0", tree.op.shape[1]), None)

@@ -61,11 +61,11 @@ def _fit_all(
     def fit_one(candidate: Candidate) -> Scored:
         tree, constants, noise = candidate
         program = prepare(tree, objective.reserved)
-        price = cost(evidence, tree, program.links, len(constants))
-        goal = jnp.min(jnp.where(costs <= price, losses, jnp.inf))
+        price = partial(cost, evidence, tree, program.links)
+        goal = jnp.min(jnp.where(costs <= price(constants), losses, jnp.inf))
         constants, loss, _ = fit(objective, program, constants, noise, effort, goal)
         error = misfit(evidence, loss, noise, objective.absolute)
-        return Scored(Candidate(tree, constants, noise), loss, error, price)
+        return Scored(Candidate(tree, constants, noise), loss, error, price(constants))
 
     def skip(candidate: Candidate) -> Scored:
         return Scored(candidate, *[jnp.full((), jnp.inf, losses.dtype)] * 3)

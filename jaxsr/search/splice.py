@@ -26,6 +26,8 @@ _TEMPLATES = {
     "power law": "A B C pow *",
     "fitted power": "A C pow",
     "wrap": "C A * N",
+    "level off": "1 -1 C A * exp * +",
+    "log of one more": "1 C A * + log",
 }
 TEMPLATE = {name: number for number, name in enumerate(_TEMPLATES)}
 

@@ -1,16 +1,19 @@
 """The library of small terms that an edit can bring into a tree, made for one table's columns."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import combinations, permutations
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsr.trees.operators import DIVIDE, OPERATORS, VARIABLE
+from jaxsr.trees.operators import CONSTANT, COST, DIVIDE, VARIABLE
 from jaxsr.trees.postfix import Tree, compute, spell, stack
 
 NODES = 12
 CAPACITY = 2048
+# About what each node adds to a tree's cost, for ranking terms before any is fitted.
+PRICES = COST + 7 * (np.arange(len(COST)) == CONSTANT) + (np.arange(len(COST)) == VARIABLE)
 
 
 class Terms(NamedTuple):
@@ -24,51 +27,57 @@ class Terms(NamedTuple):
 
 def library(X: np.ndarray, allowed: np.ndarray, constants: int) -> Terms:
     """Every allowed term that is finite on `X` (columns by rows), the cheapest first."""
-    found = [(spell("1", NODES), 0.0, 0.0, (0, 0))]
+    found = []
     with np.errstate(all="ignore"):
-        for words, value, used in _candidates(X):
-            tree = spell(words, NODES)
-            ops = tree.op.tolist()
+        for words, *values in _candidates(X):
+            tree, price, used = _spelt(words)
             spellable = allowed[tree.op].all() and (allowed[DIVIDE] or "^-" not in words)
-            if spellable and np.isfinite(compute(tree, [value], X)[0]).all():
-                price = sum(OPERATORS[op].cost for op in ops) + 7 * ("c0" in words)
-                found.append((tree, value, price + ops.count(VARIABLE), used))
-    found = sorted(found, key=lambda term: term[2])[:CAPACITY]
-    trees, values, costs, columns = zip(*found, strict=True)
-    order = np.minimum(np.arange(CAPACITY), len(found) - 1)
-    batch = stack(trees)
+            if spellable and np.isfinite(compute(tree, values, X)[0]).all():
+                found.append((price, tree, used, values + [0.0] * (constants - len(values))))
+    costs, trees, columns, table = zip(*sorted(found, key=lambda term: term[0]), strict=True)
+    places = np.arange(CAPACITY)
+    order, batch = np.minimum(places, len(found) - 1), stack(trees)
     return Terms(
         Tree(batch.op[order], batch.arg[order]),
-        np.array(values, X.dtype)[order, None] * (np.arange(constants) == 0),
-        np.where(np.arange(CAPACITY) < len(found), np.array(costs)[order], np.inf).astype(X.dtype),
+        np.array(table, X.dtype)[order],
+        np.where(places < len(found), np.array(costs)[order], np.inf).astype(X.dtype),
         np.array(columns, np.int32)[order],
     )
 
 
-def _candidates(X: np.ndarray) -> Iterator[tuple[str, float, tuple[int, int]]]:
+@lru_cache(maxsize=4 * CAPACITY)
+def _spelt(words: str) -> tuple[Tree, float, tuple[int, int]]:
+    tree = spell(words, NODES)
+    used = tree.arg[tree.op == VARIABLE].tolist() or [0]
+    return tree, PRICES[tree.op].sum(), (used[0], used[-1])
+
+
+def _candidates(X: np.ndarray) -> Iterator[tuple[Any, ...]]:
+    """Postfix words, each followed by its constants' values."""
+    yield ("1",)
     for i, column in enumerate(X):
-        yield from ((words, value, (i, i)) for words, value in _of_one(f"x{i}", column))
+        yield from _of_one(f"x{i}", column)
     # A wide table has too many pairs; there a product is reached one factor at a time.
     for i, j in combinations(range(min(len(X), 32)), 2):
-        yield f"x{i} x{j} *", 0.0, (i, j)
+        yield (f"x{i} x{j} *",)
     for i, j in permutations(range(len(X) if len(X) <= 12 else 0), 2):
-        yield f"x{i} x{j} ^-1 *", 0.0, (i, j)
-        yield f"x{i} x{j} ^2 *", 0.0, (i, j)
+        yield (f"x{i} x{j} ^-1 *",)
+        yield (f"x{i} x{j} ^2 *",)
 
 
-def _of_one(x: str, column: np.ndarray) -> Iterator[tuple[str, float]]:
+def _of_one(x: str, column: np.ndarray) -> Iterator[tuple[Any, ...]]:
     """Terms in one column, on grids of constants that come from its range."""
     for words in ("", "^2", "^-1", "^0.5", "^3", "^-2", "^4", "log", "sin", "cos", "abs"):
-        yield f"{x} {words}", 0.0
-    span, sizes = np.ptp(column), np.abs(column[column != 0])
+        yield (f"{x} {words}",)
+    span, sizes = np.ptp(column), np.sort(np.abs(column[column != 0]))
     if not span > 0:
         return
     # Scales at which something can happen: one for each factor of about five in the column.
-    low, high = np.percentile(sizes, [3, 90])
-    scales = np.geomspace(low, high, int(np.clip(np.log(high / low) / 1.5 + 1, 2, 8)))
+    low, high = sizes[len(sizes) // 32], sizes[len(sizes) * 9 // 10]
+    steps = min(max(int(np.log(high / low) / 1.5), 1), 7)
     for rate in (-12, -4, -1.5, 1.5, 4):
         yield f"c0 {x} * exp", rate / span
-    for scale in scales:
+    for scale in low * (high / low) ** (np.arange(steps + 1) / steps):
         yield f"1 -1 c0 {x} * exp * +", -1 / scale
         if column.min() >= 0:
             yield f"{x} c0 {x} + ^-1 *", scale
@@ -78,8 +87,10 @@ def _of_one(x: str, column: np.ndarray) -> Iterator[tuple[str, float]]:
     if column.min() > 0:
         for rate in (1.5, 5):
             yield f"c0 {x} ^-1 * exp", -rate / np.ptp(1 / column)
+    for share in (0.15, 0.32, 0.5, 0.68, 0.85):
+        yield f"c0 c1 {x} + ^2 * exp", -40 / span**2, -column.min() - share * span
     for radians in (3, 6, 9, 12, 15, 18, 21, 25, 30):
         yield f"c0 {x} * sin", radians / span
         yield f"c0 {x} * cos", radians / span
-    for name in ("tanh", "atan", "asin"):
-        yield f"c0 {x} * {name}", (0.9 if name == "asin" else 3) / sizes.max()
+    for name, reach in (("tanh", 3), ("atan", 3), ("asin", 0.9)):
+        yield f"c0 {x} * {name}", reach / sizes[-1]

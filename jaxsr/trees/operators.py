@@ -87,7 +87,7 @@ OPERATORS = (
     ),
     Operator(
         "pow",
-        4.0,
+        5.5,
         lambda xp, a, b, n: a**b,
         (
             lambda xp, a, b, n, value: b * value / a,
