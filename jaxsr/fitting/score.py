@@ -29,11 +29,12 @@ CONSTANT_NOISE, PROPORTIONAL_NOISE = range(2)
 
 EXACT = 1e-10  # a relative residual below this is the arithmetic's, and no fit beats another there
 CONSTANT_COST = 1.4  # times log(rows); BIC has 1, which lets junk through
+PLAIN_PRICE = 5.5  # a constant's price at 50 rows, up to which nodes cost what their table says
 COINCIDENCE_SAVING = 1.0  # by how much a coefficient of exactly 1 is cheaper than a fitted one
 PROPORTIONAL_COST = 4.0
-NESTING_COST = 6.0
+NESTING_COST = 5.0  # for a function within a function, or a fraction within a fraction
 COMPOUND_COST = 3.0  # for a function of a sum, or a power of one but the usual divisors
-TWO_ROLES_COST = 3.0  # for a column that is both inside and outside a function
+TWO_ROLES_COST = 2.0  # for a column that is both inside and outside a function
 STEEP, STEEP_COST = 4.5, 8.0  # for a greater exponent, which is mostly an exponential in disguise
 NO_VARIABLE_COST = 6.0  # a constant answer is not far likelier than a plain law
 
@@ -60,7 +61,9 @@ def misfit(evidence: Evidence, loss: Array, noise: Any, absolute: bool) -> Array
     exact = max(EXACT, 30 * float(jnp.finfo(loss.dtype).eps))
     # The noise level is estimated too, which takes a small table's word for less.
     weight = evidence.independent**2 / (evidence.independent + 2)
-    return weight * (jnp.log(jnp.maximum(variance, exact**2)) + hopeless) + PROPORTIONAL_COST * noise
+    return (
+        weight * (jnp.log(jnp.maximum(variance, exact**2)) + hopeless) + PROPORTIONAL_COST * noise
+    )
 
 
 def cost(evidence: Evidence, tree: Tree, links: Links, constants: Array) -> Array:
@@ -69,14 +72,17 @@ def cost(evidence: Evidence, tree: Tree, links: Links, constants: Array) -> Arra
     variable, function = op == VARIABLE, gather(TRANSCENDENTAL, op)
     raised, inner = (op == POWER) | (op == SQRT), nearest_above(links, function) < nodes
     fitted = jnp.where(op == POW, gather(constants, jnp.roll(tree.arg, 1)), 0)
-    steep = jnp.abs(jnp.where(raised, tree.arg / 2, fitted)) > STEEP
+    bracket = subtree_has(links, op == ADD)
+    exponent = jnp.where(raised, tree.arg / 2, fitted)
+    steep = (jnp.abs(exponent) > STEEP) | (bracket & ((exponent > 2.5) | (exponent < -3.5)))
+    closed = (function | raised) & bracket
     divisor = (op == POWER) & ((tree.arg == -2) | (tree.arg == -4))
     each = (
         gather(COST, op)
-        + jnp.where(raised, jnp.clip(jnp.abs(tree.arg) - 2, 0, 8) * 0.5, 0)
+        + jnp.where(raised, jnp.clip(jnp.abs(tree.arg) - 2, 0, 8) * 0.6, 0)
         + STEEP_COST * steep
-        + NESTING_COST * (function & inner)
-        + COMPOUND_COST * ((function | raised) & ~divisor & subtree_has(links, op == ADD))
+        + NESTING_COST * ((function & inner) | (closed & (nearest_above(links, closed) < nodes)))
+        + COMPOUND_COST * (closed & ~divisor)
     )
 
     same = variable[:, None] & (tree.arg[:, None] == tree.arg)
@@ -95,5 +101,7 @@ def cost(evidence: Evidence, tree: Tree, links: Links, constants: Array) -> Arra
     crowding = 2 * tuned * (tuned + 1) / jnp.maximum(evidence.independent - tuned - 1, 1)
     crowding = jnp.where(k < evidence.independent, crowding, jnp.inf)
     numbers = k * price + missing * (price - COINCIDENCE_SAVING) + crowding
-    total = each.sum() + choice + numbers + NO_VARIABLE_COST * (columns == 0)
+    # The more rows, the smaller the quirk that a cheap ornament can fit, so all prices rise alike.
+    structure = (each.sum() + choice) * jnp.clip(price / PLAIN_PRICE, 1, 2)
+    total = structure + numbers + NO_VARIABLE_COST * (columns == 0)
     return total.astype(evidence.rows.dtype)

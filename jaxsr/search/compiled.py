@@ -28,6 +28,11 @@ from jaxsr.trees.postfix import Tree
 for _kind in (Archive, Batch, Candidate, Memory, Outcome, Scored, State, Tree):
     export.register_namedtuple_serialization(_kind, serialized_name=f"jaxsr.{_kind.__name__}")
 
+# Each lane has a core to itself, so XLA handing small operations to another only makes them wait.
+_ONE_THREAD = {
+    "xla_cpu_enable_concurrency_optimized_scheduler": False,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
 _STAGES: dict[Any, "Stage"] = {}
 
 
@@ -56,8 +61,9 @@ def stage(function: Callable[..., Any], *arguments: Any, **static: Any) -> Stage
 
         flat.__name__ = function.__name__
         exported = _kept(key, lambda: export.export(jax.jit(flat))(*shapes))
+        options = _ONE_THREAD if jax.default_backend() == "cpu" else None
         lowered = jax.jit(exported.call).lower(*shapes)
-        _STAGES[key] = Stage(exported, _compilers().submit(lowered.compile))
+        _STAGES[key] = Stage(exported, _compilers().submit(lowered.compile, options))
     return _STAGES[key]
 
 

@@ -1,14 +1,15 @@
 """Run a search on a table: loop over rounds, spread their lanes over the cores, watch the clock."""
 
 import os
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
+from time import monotonic
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from jaxsr.fitting.levenberg import SCREEN
 from jaxsr.latent import space as spaces
@@ -53,13 +54,15 @@ def run(
         problem = jax.device_put(pose(sample.rows(slice(BLOCK)), settings, max_evaluations))
         watch(None)
         search = _Search(problem, settings, seed, pool)
-        deadline = time.monotonic() + (np.inf if time_limit is None else time_limit)
+        deadline = monotonic() + (np.inf if time_limit is None else time_limit)
         try:
-            stopped = search.run(settings.patience, deadline, watch)
-            if len(sample.y) > BLOCK and stopped == "converged":
-                search.widen(jax.device_put(pose(sample, settings, max_evaluations)))
-                # These rounds are dearer, and only have to find what the first rows could not show.
-                stopped = search.run(settings.patience / 6, deadline, watch)
+            # After the GP's small solves, the threads of BLAS would spin on the other lanes' cores.
+            with _blas().limit(limits=1):
+                stopped = search.run(settings.patience, deadline, watch)
+                if len(sample.y) > BLOCK and stopped == "converged":
+                    search.widen(jax.device_put(pose(sample, settings, max_evaluations)))
+                    # These rounds are dearer, and only have to find what the first rows could not show.
+                    stopped = search.run(settings.patience / 6, deadline, watch)
         except KeyboardInterrupt:
             stopped = "interrupted"
         state = search.state
@@ -93,7 +96,7 @@ class _Search:
                 return "max_evaluations"
             if float(self.state.stalled) >= patience:
                 return "converged"
-            if time.monotonic() >= deadline:
+            if monotonic() >= deadline:
                 return "time_limit"
             reports = list(self.pool.map(self._lane, range(self.settings.edit_lanes + 1)))
             self.state = state = self.tell(self.state, reports)
@@ -129,6 +132,11 @@ def _sample(data: Data, seed: int) -> Any:
     extremes = np.concatenate([data.X.argmin(axis=1), data.X.argmax(axis=1)])[: BLOCK // 4]
     drawn = np.random.default_rng(seed).choice(rows, min(rows, SEARCH_ROWS), replace=False)
     return np.array(list(dict.fromkeys([*extremes.tolist(), *drawn.tolist()]))[:SEARCH_ROWS])
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _cores() -> int:

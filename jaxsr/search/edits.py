@@ -203,7 +203,9 @@ def _grow(program: Program, terms: library.Terms, picks: _Picks, lever: Leverage
     # The term that mixes best with a subtree may do better still in its place.
     old, absorbed = gather((lever.typical, lever.absorbed), node)
     own = gather(subtree_has(program.links, program.tree.op == CONSTANT), node)
-    replaces = jnp.where(is_one | (gather(program.tree.op, node) == CONSTANT), jnp.inf, priority + 1)
+    replaces = jnp.where(
+        is_one | (gather(program.tree.op, node) == CONSTANT), jnp.inf, priority + 1
+    )
     moves = [
         Move(Edit(node, template, node, value=step), priority, term),
         _rescaled(Edit(node, TEMPLATE["term"], node), replaces, size / old, absorbed & ~own, term),
@@ -346,7 +348,10 @@ def _apply(
         term, values = take((terms.tree, terms.constants), move.term)
         reserved = problem.task.objective.reserved
         (op, arg), here = parent.tree, indices(len(parent.tree.op))
-        unit, sign = (here == move.unit) | (here == move.other_unit), jnp.sign(gather(constants, arg))
+        unit, sign = (
+            (here == move.unit) | (here == move.other_unit),
+            jnp.sign(gather(constants, arg)),
+        )
         tree = Tree(jnp.where(unit, INTEGER, op), jnp.where(unit, sign.astype(arg.dtype), arg))
         tree, constants, fits = splice(
             tree, program.links, constants, move.edit, term, values, reserved

@@ -49,6 +49,7 @@ def choose(
         scored = refit(task, scored.candidate, SCREEN)
 
     weights = np.asarray(task.objective.weights)[noise].ravel()[:rows]
+
     def discount(place: int) -> float:
         errors = formula_of(scored, place)(data.X[:, :SEARCH_ROWS], len(head)) - head
         return _discount(weights[:SEARCH_ROWS] * errors, data.absolute)

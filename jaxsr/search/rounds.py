@@ -35,7 +35,7 @@ from jaxsr.trees.traits import mix, structure_key
 PARENTS = BATCH // edits.CHILDREN  # in each lane of edits
 GUESSES = 3  # starts for each proposed tree
 SEEN = 2**15
-PLAIN_COST = 35.0
+PLAIN_COST = 42.0
 PROGRESS = 1.0  # the least gain in score that counts
 
 _jit = partial(jax.jit, static_argnames="settings")

@@ -81,7 +81,7 @@ OPERATORS = (
     ),
     Operator(
         "sqrt",
-        5.0,
+        4.0,
         lambda xp, a, b, n: _raise(xp, xp.sqrt(a), n),
         (lambda xp, a, b, n, value: n * value / (2 * a),),
     ),

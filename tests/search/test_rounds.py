@@ -1,0 +1,83 @@
+"""The search as a pure function, and on the general objective."""
+
+from dataclasses import replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.tree_util import Partial
+
+
+from jaxsr.latent import space
+from jaxsr.search import driver, rounds
+from jaxsr.search.problem import BLOCK, Data, pose
+from jaxsr.settings import Settings
+from jaxsr.trees.postfix import compute
+from tests.support import noisy
+
+X = np.random.default_rng(0).uniform(0.1, 5, (2, BLOCK))
+a, b = X
+KEY = np.array([0, 0], np.uint32)
+
+
+def search(problem, settings, count):
+    def step(state, _):
+        return rounds.step(problem, space.load(), state, settings), None
+
+    return lax.scan(step, rounds.init(problem, space.load(), KEY, settings), length=count)[0]
+
+
+def best(state):
+    tree, constants, _ = jax.tree.map(lambda x: np.asarray(x[0]), state.archive.entries.candidate)
+    return compute(tree, constants, X), constants
+
+
+def test_whole_searches_run_under_jit_scan_and_vmap_as_the_driver_runs_them(x64):
+    laws = [2.3 * a / (0.8 + a), 0.5 * a**2 - 0.2 * b]
+    problems = [pose(Data(X, noisy(law)), Settings(), budget=600) for law in laws]
+    stacked = jax.tree.map(lambda *parts: np.stack(parts), *problems)
+    with jax.numpy_rank_promotion("raise"):
+        states = jax.jit(jax.vmap(partial(search, settings=Settings(), count=12)))(stacked)
+    for i, law in enumerate(laws):
+        state = jax.tree.map(lambda x, i=i: x[i], states)
+        np.testing.assert_allclose(best(state)[0][0], law, atol=0.01 * law.std())
+        seen = []
+        driver.run(Data(X, noisy(law)), Settings(patience=99), 0, None, 600, seen.append)
+        assert seen[12].evaluations == state.evaluations
+        np.testing.assert_allclose(seen[12].best().constants, best(state)[1], rtol=1e-6)
+
+
+def test_two_trees_are_found_inside_an_outer_structure_and_under_a_linear_map(x64):
+    """A -> B -> C with a known first-order loss of B, seen only through sums of four rows."""
+    first, second = 2 * a / (0.8 + a), 0.4 * b**2
+    target = np.concatenate([-first, first - second - 0.3 * b]).reshape(-1, 4).sum(1)
+    settings = Settings(proposals="prior", edit_lanes=2)
+    problem = pose(Data(X, first), settings)
+    objective = replace(
+        problem.task.objective,
+        X=problem.task.objective.X[:1],
+        target=target[None],
+        weights=np.ones((2, 1, len(target))),
+        outer=Partial(
+            lambda rates, c, X: jnp.stack([-rates[0], rates[0] - rates[1] - c[0] * X[1]])
+        ),
+        linear=Partial(lambda block, values: values.reshape(-1, 4).sum(1)),
+        trees=2,
+        reserved=1,
+    )
+    task = problem.task._replace(objective=objective)
+    problem = problem._replace(task=task, sizes=np.zeros(2), noises=np.zeros(2, np.int32))
+    rates, constants = best(jax.jit(partial(search, settings=settings, count=25))(problem))
+    np.testing.assert_allclose(rates, [first, second], rtol=1e-6)
+    assert constants[0] == pytest.approx(0.3)
+
+
+def test_the_core_follows_float32_arrays_and_maps_in_parallel():
+    settings, law = Settings(proposals="random", parallel=True, edit_lanes=1), 2.3 * a / (0.8 + a)
+    problem = pose(Data(X.astype(np.float32), noisy(law).astype(np.float32)), settings)
+    state = jax.jit(partial(search, settings=settings, count=3))(problem)
+    assert state.archive.entries.loss.dtype == np.float32
+    np.testing.assert_allclose(best(state)[0][0], law, atol=0.02 * law.std())
