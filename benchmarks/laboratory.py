@@ -33,9 +33,8 @@ def main() -> None:
         if model["refit"]:
             accepted = str(len(model["refit"]["parameters"]))
             excess = f"{len(table) * np.log(result.rss / model['refit']['rss']):.1f}"
-        print(
-            f"| {name} | {len(table)} | `{result!r}` | {len(result.constants)} ({accepted}) | {excess} |"
-        )
+        constants = f"{len(result.constants)} ({accepted})"
+        print(f"| {name} | {len(table)} | `{result!r}` | {constants} | {excess} |")
         if options.fronts:
             print(result)
 

@@ -25,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("jaxsr: " + " ".join(str(error).splitlines()), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("jaxsr: interrupted before any formula was fitted", file=sys.stderr)
+        print("jaxsr: interrupted", file=sys.stderr)
         return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

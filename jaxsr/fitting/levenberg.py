@@ -19,7 +19,7 @@ class Effort(NamedTuple):
 
     iterations: Any = 20
     tolerance: Any = 2e-5  # stop when a step promises less than this share of the loss
-    impatience: Any = 0.02  # more of that share for each e-fold by which the loss misses the goal
+    impatience: Any = 0.04  # more of that share for each e-fold by which the loss misses the goal
     softness: Any = 1e-2  # absolute loss is quadratic within this share of the mean residual
 
 
@@ -76,7 +76,7 @@ def fit(
             total = _Point(
                 constants,
                 total.loss + loss,
-                gram(jacobian, program.count, total.gram),
+                gram(jacobian, program.width, total.gram),
                 total.gradient + jacobian @ residual,
             )
             return total, (at.values, at.adjoints)
@@ -102,7 +102,7 @@ def fit(
         moving = bounds.free & ~pressed & (outermost | ~first)
         matrix = jnp.where(moving[:, None] & moving, best.gram, 0)
         ridge = jnp.maximum(jnp.where(first, 0, damping), 50 * jnp.finfo(start.dtype).eps)
-        step = -solve(matrix, best.gradient[:, None], ridge, program.count)[:, 0]
+        step = -solve(matrix, best.gradient[:, None], ridge, program.width)[:, 0]
         promise = -step @ (2 * best.gradient + best.gram @ step)
 
         trial = _move(best.constants, step, matrix, prefactor_of)

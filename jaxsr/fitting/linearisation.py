@@ -25,7 +25,7 @@ class Program(NamedTuple):
     route: Route
     places: Int[Array, " nodes"]  # the constant nodes, first to last
     uses: Int[Array, ""]  # how many such nodes there are
-    count: Int[Array, ""]  # how much of the vector of constants is in use
+    width: Int[Array, ""]  # how much of the vector of constants is in use
 
 
 class Linearisation(NamedTuple):
@@ -45,7 +45,7 @@ def prepare(tree: Tree, reserved: int = 0, every_adjoint: bool = False) -> Progr
         route(tree, links, every_adjoint or subtree_has(links, constant)),
         places=compact(constant, len(constant)),
         uses=jnp.sum(constant, dtype=jnp.int32),
-        count=jnp.max(jnp.where(constant, tree.arg + 1, 0), initial=reserved),
+        width=jnp.max(jnp.where(constant, tree.arg + 1, 0), initial=reserved),
     )
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 from jaxtyping import Bool, Float, Int
@@ -24,8 +24,9 @@ class Bounds(NamedTuple):
     free: Bool[Array, " constants"]
 
     @classmethod
-    def none(cls, count: int) -> "Bounds":
-        return cls(jnp.full(count, -jnp.inf), jnp.full(count, jnp.inf), jnp.ones(count, bool))
+    def none(cls, count: int, dtype: Any = float) -> "Bounds":
+        upper: Any = np.full(count, np.inf, dtype)
+        return cls(-upper, upper, upper > 0)
 
 
 def _trees_alone(outputs: Array, constants: Array, X: Array) -> Array:

@@ -81,7 +81,8 @@ def cost(evidence: Evidence, tree: Tree, links: Links, constants: Array) -> Arra
         gather(COST, op)
         + jnp.where(raised, jnp.clip(jnp.abs(tree.arg) - 2, 0, 8) * 0.6, 0)
         + STEEP_COST * steep
-        + NESTING_COST * ((function & inner) | (closed & (nearest_above(links, closed) < nodes)))
+        + NESTING_COST
+        * ((function & inner & (op != POW)) | (closed & (nearest_above(links, closed) < nodes)))
         + COMPOUND_COST * (closed & ~divisor)
     )
 

@@ -16,36 +16,10 @@ from jaxsr.trees.postfix import Tree, spell
 
 SLOTS = 4
 LENGTH = 28
-WORDS = [
-    "pad",
-    "x0",
-    "x1",
-    "x2",
-    "x3",
-    "c0",
-    "1",
-    "-1",
-    "+",
-    "*",
-    "^-3",
-    "^-2",
-    "^-1",
-    "^-0.5",
-    "^0.5",
-    "^1.5",
-    "^2",
-    "^3",
-    "^4",
-    "pow",
-    "exp",
-    "log",
-    "sin",
-    "cos",
-    "tanh",
-    "asin",
-    "atan",
-    "abs",
-]
+WORDS = (
+    "pad x0 x1 x2 x3 c0 1 -1 + * ^-3 ^-2 ^-1 ^-0.5 ^0.5 ^1.5 ^2 ^3 ^4 "
+    "pow exp log sin cos tanh asin atan abs"
+).split()
 VOCABULARY = spell(" ".join(WORDS))
 END = WORDS.index("pad")
 

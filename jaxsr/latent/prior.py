@@ -87,11 +87,19 @@ class _Grammar:
         )
 
     def term(self, saturating: float) -> str:
-        factors = [self.motif() for _ in range(self.count(58, 38, 4))]
+        factors = [self.motif() for _ in range(self.count(55, 39, 6))]
         factors += [self.denominator()] if self.rng.random() < saturating else []
         return _join(["c0", self.monomial(22, 45, 27, 6), *sorted(factors)], "*")
 
+    def parallel(self) -> str:
+        """One motif twice, as of two sites, compartments or directions."""
+        shape = self.pick({self.motif(): 3, f"{self.slots[0]} {self.denominator()} *": 1})
+        both = self.pick({f"c0 {shape} * c0 {shape} * +": 3, f"c0 {shape} -1 {shape} * + *": 1})
+        return _join([both, self.monomial(70, 25, 5)], "*")
+
     def law(self) -> str:
+        if self.rng.random() < 0.05:
+            return self.parallel()
         terms = self.count(0, 45, 38, 15, 2)
         if terms > 1 and self.rng.random() < 0.25:
             top = {_join(["c0", self.monomial(10, 55, 35)], "*") for _ in range(terms)}

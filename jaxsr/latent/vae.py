@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array, lax
-from jaxtyping import Bool, Float, Int
+from jaxtyping import ArrayLike, Bool, Float, Int
 
 from jaxsr.latent.grammar import END, LENGTH, WORDS, height_after, next_words
 
@@ -22,7 +22,7 @@ Parameters = dict[str, Array]  # by path, such as encoder/params/Dense_0/kernel
 
 
 class Encoder(nn.Module):
-    """Convolutions read the local phrases of the postfix string; a dense layer puts them together."""
+    """Convolutions read the postfix string's phrases; a dense layer puts them together."""
 
     @nn.compact
     def __call__(self, tokens: Int[Array, "trees length"]) -> tuple[Array, Array]:
@@ -37,7 +37,7 @@ class Encoder(nn.Module):
 
 
 class Decoder(nn.Module):
-    """A recurrent network that writes one word at a time, given the latent and the stack's height."""
+    """A recurrent network that writes a word at a time, from the latent and the stack height."""
 
     width: int = 128
 
@@ -77,7 +77,7 @@ def initialise(key: Array) -> Parameters:
     return flatten_dict(weights, sep="/")
 
 
-def encode(parameters: Parameters, tokens: Int[Array, "trees length"]) -> Any:
+def encode(parameters: Parameters, tokens: Int[ArrayLike, "trees length"]) -> Any:
     """The mean and the log variance of each tree's latent."""
     return Encoder().apply(unflatten_dict(parameters, sep="/")["encoder"], tokens)
 
@@ -98,6 +98,7 @@ def decode(
 
     def write(carry: tuple[Array, Array, Array], inputs: Any) -> Any:
         (state, word, height), (position, noise, taught) = carry, inputs
+        logits: Any
         state, logits = decoder.apply(weights, state, context, word, height, method="step")
         valid = jax.vmap(next_words, (0, 0, None))(height, word, position) & allowed[None]
         logits = jnp.where(valid, logits if noise is None else logits + noise, -1e9)

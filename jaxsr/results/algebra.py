@@ -109,7 +109,7 @@ def scale(terms: Sum, by: Term) -> Sum:
 
 
 def power(terms: Sum, exponent: Number) -> Term:
-    """Only a whole exponent is spread over a product: `sqrt(a*b)` has a wider domain than its parts."""
+    """Only a whole exponent is spread over a product, as `sqrt(a*b)` allows negative factors."""
     (coefficient, factors), *others = terms
     simple = coefficient.value > 0 and len(factors) <= 1 and all(e == ONE for _, e in factors)
     if others or coefficient.value == 0 or not (exponent.whole or simple):

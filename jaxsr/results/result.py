@@ -79,7 +79,8 @@ class Result:
     def front(self) -> list[Entry]:
         """The answer, and each formula that fits better than all those of fewer nodes."""
         sizes = [formula.size for formula in self._formulas]
-        entries, best = [], np.inf
+        entries: list[Entry] = []
+        best = np.inf
         for i in sorted(range(len(sizes)), key=lambda i: (sizes[i], i > 0, self._losses[i])):
             if i == 0 or (
                 self._losses[i] < best and not (entries and entries[-1].size == sizes[i])

@@ -153,7 +153,7 @@ class _Writer:
             for (b, e), d in zip(factors, divides, strict=True)
             if d
         ]
-        return _product(above) + (_product(below) + [(DIVIDE, 0)] if below else [])
+        return _product(above) + ([*_product(below), (DIVIDE, 0)] if below else [])
 
     def factor(self, base: Base, exponent: Number) -> list[Node]:
         nodes = [part for operand in base.operands for part in self.sum(operand)]

@@ -48,6 +48,12 @@ def empty(nodes: int, constants: int, dtype: jnp.dtype) -> Archive:
     return Archive(Scored(candidate, nothing, nothing, nothing), count, count)
 
 
+def vacated(entries: Scored) -> Scored:
+    """The same places, all marked as empty."""
+    nothing = entries.loss + float("inf")
+    return entries._replace(loss=nothing, misfit=nothing)
+
+
 def lag_behind(rivals: Scored, scored: Scored) -> Array:
     """How many rivals beat each candidate at no greater cost; infinitely many if it failed."""
     beaten = (rivals.cost[:, None] <= scored.cost) & (rivals.score[:, None] < scored.score)
@@ -57,6 +63,12 @@ def lag_behind(rivals: Scored, scored: Scored) -> Array:
 def lowest(values: Array, count: int) -> Array:
     """The places of the lowest values, in order. Only float32 has a quick `top_k` on a CPU."""
     return lax.top_k(-jnp.nan_to_num(values.astype(jnp.float32), nan=jnp.inf), count)[1]
+
+
+def leaders(lag: Array, scored: Scored, count: int) -> Array:
+    """The places of those that lag least, and among equals score best."""
+    place = jnp.sum(scored.score[:, None] < scored.score, axis=0, dtype=jnp.int32)
+    return lowest(lag + place / len(place), count)
 
 
 def merge(archive: Archive, new: Scored) -> Archive:
@@ -73,8 +85,7 @@ def merge(archive: Archive, new: Scored) -> Archive:
     both = both._replace(misfit=jnp.where((tied & ahead).any(0), jnp.inf, both.misfit))
 
     lag = lag_behind(both, both)
-    place = jnp.sum(both.score[:, None] < both.score, axis=0, dtype=jnp.int32)
-    kept = lowest(lag + place / len(here), CAPACITY)
+    kept = leaders(lag, both, CAPACITY)
     expanded = jnp.concatenate([archive.expanded, jnp.zeros(len(new.cost), jnp.int32)])
     return Archive(*gather((both, jnp.minimum(lag, len(here)).astype(jnp.int32), expanded), kept))
 
@@ -83,5 +94,5 @@ def parents(archive: Archive, count: int) -> Array:
     """The entries to edit next: those that lag least and have been edited least."""
     score = archive.entries.score
     behind = jnp.log1p(score - score[0])
-    urgency = jnp.log1p(archive.lag) + 1.5 * archive.expanded + 0.15 * behind
+    urgency = jnp.log1p(archive.lag) + 2.0 * archive.expanded + 0.1 * behind
     return lowest(jnp.where(score < jnp.inf, urgency, jnp.inf), count)

@@ -29,7 +29,7 @@ for _kind in (Archive, Batch, Candidate, Memory, Outcome, Scored, State, Tree):
     export.register_namedtuple_serialization(_kind, serialized_name=f"jaxsr.{_kind.__name__}")
 
 # Each lane has a core to itself, so XLA handing small operations to another only makes them wait.
-_ONE_THREAD = {
+_ONE_THREAD: dict[str, str | bool] = {
     "xla_cpu_enable_concurrency_optimized_scheduler": False,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
@@ -39,7 +39,7 @@ _STAGES: dict[Any, "Stage"] = {}
 class Stage:
     """A pure function, compiling in the background for arguments of the given shapes."""
 
-    def __init__(self, exported: export.Exported, compiling: "Future[Any]") -> None:
+    def __init__(self, exported: Any, compiling: "Future[Any]") -> None:
         self.shapes = exported.out_tree.unflatten(
             jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in exported.out_avals
         )
@@ -51,6 +51,7 @@ class Stage:
 
 def stage(function: Callable[..., Any], *arguments: Any, **static: Any) -> Stage:
     """`function` for arguments like these, in float64. Keywords are compiled in."""
+    structure: Any
     leaves, structure = jax.tree.flatten(arguments)
     shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
     key = function.__name__, structure, shapes, tuple(static.items())
@@ -73,11 +74,11 @@ def _compilers() -> ThreadPoolExecutor:
 
 
 def _kept(key: Any, trace: Callable[[], export.Exported]) -> export.Exported:
-    folder = jax.config.jax_compilation_cache_dir
-    if not (folder and jax.config.jax_enable_compilation_cache) or "://" in folder:
+    folder = _folder()
+    if folder is None:
         return trace()
     name = hashlib.sha256(f"{_build()} {jax.default_backend()} {key}".encode()).hexdigest()
-    path = Path(folder) / "jaxsr-traces" / name
+    path = folder / name
     with suppress(OSError):
         content = path.read_bytes()
         if content[:32] == hashlib.sha256(content[32:]).digest():
@@ -90,6 +91,12 @@ def _kept(key: Any, trace: Callable[[], export.Exported]) -> export.Exported:
             file.write(hashlib.sha256(content).digest() + content)
         os.replace(file.name, path)
     return export.deserialize(bytearray(content))
+
+
+def _folder() -> Path | None:
+    folder = jax.config.values["jax_compilation_cache_dir"]
+    local = folder and jax.config.values["jax_enable_compilation_cache"] and "://" not in folder
+    return Path(folder) / "jaxsr-traces" if local else None
 
 
 @cache

@@ -14,6 +14,7 @@ from threadpoolctl import ThreadpoolController
 from jaxsr.fitting.levenberg import SCREEN
 from jaxsr.latent import space as spaces
 from jaxsr.search import rounds
+from jaxsr.search.archive import vacated
 from jaxsr.search.compiled import stage
 from jaxsr.search.finalists import as_batch, choose, formula_of, front_of, numeric
 from jaxsr.search.problem import BLOCK, SEARCH_ROWS, Data, Problem, pose
@@ -61,12 +62,11 @@ def run(
                 stopped = search.run(settings.patience, deadline, watch)
                 if len(sample.y) > BLOCK and stopped == "converged":
                     search.widen(jax.device_put(pose(sample, settings, max_evaluations)))
-                    # These rounds are dearer, and only have to find what the first rows could not show.
+                    # These rounds are dearer, and need only find what the first rows hid.
                     stopped = search.run(settings.patience / 6, deadline, watch)
+            return search.conclude(data, stopped)
         except KeyboardInterrupt:
-            stopped = "interrupted"
-        state = search.state
-        return Found(*choose(data, state.archive, settings), int(state.evaluations), stopped)
+            return search.conclude(data, "interrupted")
 
 
 class _Search:
@@ -107,9 +107,13 @@ class _Search:
         self.problem = problem
         self.state = self._refill(self.state, as_batch(front_of(self.state.archive)))
 
+    def conclude(self, data: Data, stopped: str) -> Found:
+        """Choose the answer on all the rows."""
+        formulas, losses, proportional = choose(data, self.state.archive, self.settings)
+        return Found(formulas, losses, proportional, int(self.state.evaluations), stopped)
+
     def _refill(self, state: State, batch: Any) -> State:
-        entries = jax.device_get(state.archive.entries)
-        nobody = entries._replace(loss=entries.loss + np.inf, misfit=entries.misfit + np.inf)
+        nobody = vacated(jax.device_get(state.archive.entries))
         return self.restock(state, self.screen(self.problem.task, batch, nobody, self.effort))
 
     def _lane(self, lane: int) -> Report:

@@ -39,7 +39,7 @@ CHILDREN = 96
 SITES = 32
 LIBRARY_TERMS = 128
 OWN_TERMS = 32
-ADDED, MULTIPLIED, WILD = 5, 2, 4  # picks for each temper, and edits made at random
+ADDED, MULTIPLIED, WILD = 4, 4, 2  # picks for each temper, and edits made at random
 # A first-order gain is a rough guide while the fit is poor, so terms are also ranked as if the
 # table had only these few rows, which favours the plain ones.
 TEMPERS = np.array([np.inf, 30, 8])
@@ -98,7 +98,7 @@ def _terms(
     ).any(0)
     strangers = jnp.sum(~gather(uses, stock.columns), axis=1)
     bare = stock.tree.op[:, 1] == PAD
-    rank = jnp.where(bare, -9, 0.2 * stock.cost + strangers - for_library)
+    rank = jnp.where(bare, -9, 0.2 * stock.cost + strangers) - for_library
     drawn = gather(stock, lowest(jnp.where(stock.cost < jnp.inf, rank, jnp.inf), LIBRARY_TERMS))
 
     size = indices(len(tree.op)) + 1 - links.start
@@ -177,7 +177,9 @@ def _moves(
         Move(Edit(root, TEMPLATE["keep"], root), other_noise, flips_noise=True),
     ]
     real = parent.constants.dtype
-    kinds = Move(Edit(*["i4"] * 5, real, real), "f4", "i4", real, "i4", bool, "i4", "i4")
+    kinds = Move(
+        Edit("i4", "i4", "i4", "i4", "i4", real, real), "f4", "i4", real, "i4", bool, "i4", "i4"
+    )
 
     def join(kind: Any, *fields: Any) -> Array:
         shapes = (move.priority.shape for move in moves)
@@ -328,7 +330,7 @@ def _mutate(problem: Problem, program: Program, lever: Leverage, draws: Array) -
     return [*moves, Move(swap, nowhere + 0 * size)]
 
 
-def _power(halves: Any) -> tuple[Any, Any]:
+def _power(halves: Any) -> tuple[Array, Any]:
     """The node that raises to `halves / 2`, which is no node at all for the first power."""
     return jnp.where(halves == 2, PAD, jnp.where(halves % 2 == 0, POWER, SQRT)), halves
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxsr.fitting.levenberg import POLISH, SCREEN, Effort
 from jaxsr.fitting.score import PROPORTIONAL_NOISE
-from jaxsr.search.archive import Archive, Candidate, Scored
+from jaxsr.search.archive import Archive, Candidate, Scored, vacated
 from jaxsr.search.compiled import stage
 from jaxsr.search.problem import SEARCH_ROWS, Data, Task, pose_task
 from jaxsr.search.screening import BATCH, SURVIVORS, Batch, screen
@@ -25,11 +25,10 @@ def choose(
     finalists, rows = front_of(archive), len(data.y)
     noise = finalists.noise[0]
     proportional = bool(noise == PROPORTIONAL_NOISE)
-    entries = jax.device_get(archive.entries)
-    nobody = entries._replace(loss=entries.loss + np.inf, misfit=entries.misfit + np.inf)
+    nobody = vacated(jax.device_get(archive.entries))
 
     def refit(task: Task, candidates: Candidate, effort: Effort) -> Scored:
-        candidates = candidates._replace(noise=np.full_like(candidates.noise, noise))
+        candidates = candidates._replace(noise=0 * candidates.noise + noise)
         arguments = task, as_batch(candidates), nobody, numeric(effort)
         scored = jax.device_get(stage(screen, *arguments, settings=settings)(*arguments).survivors)
         return _rows(
@@ -88,9 +87,10 @@ def front_of(archive: Archive) -> Candidate:
 
 def as_batch(candidates: Candidate) -> Batch:
     """Pad candidates to a batch that counts as no evaluations."""
-    count, places = len(candidates.noise), np.arange(BATCH)
+    count = len(candidates.noise)
+    places: Any = np.arange(BATCH, dtype=np.uint32)
     padded = _rows(candidates, np.minimum(places, count - 1))
-    return Batch(padded, places < count, places < 0, np.zeros(BATCH, np.uint32))
+    return Batch(padded, places < count, places < 0, places)
 
 
 def formula_of(scored: Scored, place: int) -> Formula:

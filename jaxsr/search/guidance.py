@@ -72,7 +72,7 @@ def _view(objective: Objective, program: Program, parent: Candidate, block: Any)
         new = rest @ rest > 1e4 * jnp.finfo(rest.dtype).eps ** 1.5 * (column @ column)
         return put(basis, k, jnp.where(new, rest * lax.rsqrt(rest @ rest), 0))
 
-    basis = lax.fori_loop(jnp.int32(0), program.count, orthogonalise, jnp.zeros_like(jacobian))
+    basis = lax.fori_loop(jnp.int32(0), program.width, orthogonalise, jnp.zeros_like(jacobian))
     residual = at.residual * weight
 
     def push(change: Array) -> Array:
@@ -106,7 +106,7 @@ def gains(
 
         whole = (directions**2 * gather(gain, owner)) @ (G**2).T
         rest = lax.fori_loop(
-            jnp.int32(0), program.count, lambda k, x: x - product(k + 1) ** 2, whole
+            jnp.int32(0), program.width, lambda k, x: x - product(k + 1) ** 2, whole
         )
         new = rest > 1e5 * jnp.finfo(rest.dtype).eps * whole
         return (
@@ -135,7 +135,7 @@ def _directions(
     ones = jnp.ones((objective.trees, X.shape[1]), X.dtype)
     transpose = jax.linear_transpose(view.push, ones)
     (pulled,) = jax.vmap(transpose)(jnp.vstack([view.residual, view.basis]))
-    # |push(u)|² is taken row by row: exact without a linear map, and too high under a smoothing one.
+    # |push(u)|² is taken row by row: exact without a linear map, too high under a smoothing one.
     units = jnp.eye(objective.trees, dtype=X.dtype)[:, :, None] * ones
     gain = jnp.stack([abs(transpose(view.push(unit))[0][t]) for t, unit in enumerate(units)])
     adjoints, values = gather((view.adjoints, view.values), sites.node)
@@ -168,15 +168,15 @@ def leverage(objective: Objective, program: Program, parent: Candidate) -> Lever
     table = zeros(nodes), zeros(nodes), zeros((nodes, count)), zeros(nodes)
     sizes, exponent, along, squares = lax.fori_loop(jnp.int32(0), links.length, visit, table)
 
-    matrix = gram(view.jacobian, program.count, zeros((count, count)))
+    matrix = gram(view.jacobian, program.width, zeros((count, count)))
     ridge = 1e3 * jnp.finfo(constants.dtype).eps
     right = jnp.hstack([along.T, jnp.eye(count, dtype=constants.dtype)])
-    solved, inverse = jnp.split(solve(matrix, right, ridge, program.count).T, [nodes])
+    solved, inverse = jnp.split(solve(matrix, right, ridge, program.width).T, [nodes])
     undo = -finite(solved / constants)
     absorbed = squares - jnp.sum(solved * along, axis=1) < jnp.sqrt(ridge) * squares
     absorbed &= jnp.abs(undo).max(axis=1) < 4.5
 
-    # To take a constant to 1, move the others as least harms the fit: not at all if it is redundant.
+    # To take a constant to 1, move the others as least harms the fit: a redundant one is free.
     variance = jnp.diagonal(inverse)
     follow = finite(inverse / variance[:, None] * constants[:, None] / constants)
     redundant = variance * jnp.diagonal(matrix) > 1e-3 / ridge

@@ -33,4 +33,5 @@ def forget(space: Space, nodes: int, dtype: Any) -> Memory:
 def remember(memory: Memory, tree: Tree, score: Array, tried: Array) -> Memory:
     """Push the oldest proposals out. A score of NaN marks one that was not fitted."""
     both = concatenate([(tree, score), (memory.tree, memory.score)])
-    return Memory(*gather(both, lowest(jnp.isnan(both[1]), REMEMBERED)), tried)
+    tree, score = gather(both, lowest(jnp.isnan(both[1]), REMEMBERED))
+    return Memory(tree, score, tried)

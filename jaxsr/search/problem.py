@@ -28,6 +28,11 @@ class Task(NamedTuple):
     evidence: Evidence
     domain: Domain
 
+    def native(self, settings: Settings) -> bool:
+        """Whether the work on a tree is known to hold nothing that a CPU kernel cannot."""
+        small = settings.nodes <= 60 and settings.constants <= 16
+        return self.objective.plain and small and not settings.parallel
+
 
 class Problem(NamedTuple):
     task: Task
@@ -59,7 +64,7 @@ def pose(data: Data, settings: Settings, budget: int | None = None) -> Problem:
         noises = [noises[isinstance(data.sigma, str) and data.sigma == "proportional"]] * 2
     return Problem(
         task,
-        library(data.X[:, :BLOCK], task.domain.allowed, settings.constants),
+        library(data.X[:, :BLOCK], np.asarray(task.domain.allowed), settings.constants),
         columns=np.int32(len(data.X)),
         sizes=np.log(magnitudes(data.y)).mean(keepdims=True),
         noises=np.array(noises, np.int32),
@@ -70,11 +75,11 @@ def pose(data: Data, settings: Settings, budget: int | None = None) -> Problem:
 def pose_task(data: Data, settings: Settings, signal: np.ndarray | None = None) -> Task:
     """Lay the rows out in blocks. Proportional noise follows `signal`, or else the target."""
     (columns, rows), dtype = data.X.shape, data.y.dtype
-    used = -(-rows // BLOCK)
+    used: Any = np.int32(-(-rows // BLOCK))
     blocks = max(SEARCH_ROWS // BLOCK, 2 ** int(np.ceil(np.log2(used))))
     width = -(-columns // COLUMNS) * COLUMNS if rows <= SEARCH_ROWS else columns
 
-    def in_blocks(values: np.ndarray, filler: Any, blocks: int, width: int) -> np.ndarray:
+    def in_blocks(values: np.ndarray, filler: Any, blocks: int, width: int) -> Any:
         """Padding repeats a real row, so that it is finite wherever the data is."""
         count, used = len(values), -(-values.shape[1] // BLOCK)
         padding = np.broadcast_to(filler, (count, used * BLOCK - values.shape[1]))
@@ -89,13 +94,12 @@ def pose_task(data: Data, settings: Settings, signal: np.ndarray | None = None) 
     # With equal geometric means, the two noise models' losses compare as their likelihoods do.
     level = np.exp(np.log(size).mean() - np.log(sigma).mean())
     weights = 1 / np.stack([sigma * level, size])
-    lower, upper = (np.full(settings.constants, bound, dtype) for bound in (-np.inf, np.inf))
     objective = Objective(
         in_blocks(data.X, data.X[:, :1], blocks, width),
         in_blocks(data.y[None], 0, blocks, 1)[:, 0],
         in_blocks(weights, 0, blocks, 2).swapaxes(0, 1).copy(),
-        np.int32(used),
-        Bounds(lower, upper, np.ones(settings.constants, bool)),
+        used,
+        Bounds.none(settings.constants, dtype),
         absolute=data.absolute,
     )
     sample = data.rows(slice(SEARCH_ROWS))
@@ -105,7 +109,7 @@ def pose_task(data: Data, settings: Settings, signal: np.ndarray | None = None) 
         np.mean((weights[:, :SEARCH_ROWS] * _last_digit(sample.y)) ** 2, axis=1) / 12,
         dtype.type(max(columns, 1)),
     )
-    allowed = np.array([not o.arity or o.name in data.operators for o in OPERATORS])
+    allowed: Any = np.array([not o.arity or o.name in data.operators for o in OPERATORS])
     return Task(objective, evidence, Domain(allowed, in_blocks(_probes(data.X), 0, 2, width)))
 
 

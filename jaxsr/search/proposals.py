@@ -28,7 +28,7 @@ from jaxsr.search.archive import Archive, lowest
 from jaxsr.search.memory import PROPOSALS, REMEMBERED, Memory
 from jaxsr.search.problem import Problem
 from jaxsr.search.surrogate import acquisition
-from jaxsr.trees.loops import concatenate, gather, indices
+from jaxsr.trees.loops import concatenate, gather, indices, take
 from jaxsr.trees.operators import VARIABLE
 from jaxsr.trees.postfix import Tree
 
@@ -53,7 +53,9 @@ def propose(
     if source == "latent":
         score = acquisition(*_observations(problem, space, archive, memory, columns))
         latents = gather(space.latents, sample)
-        best = lowest(-score(latents[:, : vae.BEHAVIOUR]), FROM_POOL)
+        # Among trees that promise alike, the likelier law is the better use of a fit.
+        promise = score(latents[:, : vae.BEHAVIOUR]) + jnp.log(gather(space.chances, sample))
+        best = lowest(-promise, FROM_POOL)
         chosen = gather(sample, best)
         decoded, _ = vae.decode(space.parameters, _ascend(score, latents[best[:DECODED]]), words)
         tokens = jnp.concatenate([gather(space.tokens, chosen), decoded])
@@ -67,11 +69,11 @@ def propose(
 
 def _fill_slots(problem: Problem, archive: Archive, draws: Array) -> tuple[Array, Array]:
     """Columns for the slots, the best formula's first, and how many of those there are."""
-    width, best = problem.task.objective.X.shape[1], gather(archive.entries.candidate.tree, 0)
+    width, best = problem.task.objective.X.shape[1], take(archive.entries.candidate.tree, 0)
     uses = ((best.op == VARIABLE)[:, None] & (best.arg[:, None] == indices(width))).any(0)
     # Where there is no choice the order stays put, so that what the GP has learnt still holds.
     keeps_order = (problem.columns <= SLOTS) | (uses & (uses.sum() <= SLOTS))
-    order = jnp.where(keeps_order, indices(width) / width, jnp.resize(draws, width)) - 2 * uses
+    order = jnp.where(keeps_order, indices(width) / width, draws[:width]) - 2 * uses
     columns = lowest(jnp.where(indices(width) < problem.columns, order, jnp.inf), SLOTS)
     return columns, jnp.clip(uses.sum(), 1, SLOTS)
 
@@ -94,7 +96,7 @@ def _sample_pool(
 def _observations(
     problem: Problem, space: Space, archive: Archive, memory: Memory, columns: Array
 ) -> tuple[Array, Array, Array]:
-    """Encode the last proposals and the best of the edits. A tree too large to encode is left out."""
+    """Encode the last proposals and the best of the edits. Trees too large are left out."""
     entries = archive.entries
     tree, score = concatenate(
         [(entries.candidate.tree, entries.score), (memory.tree, memory.score)]

@@ -19,15 +19,17 @@ from jaxsr.fitting.levenberg import SCREEN
 from jaxsr.latent.grammar import LENGTH
 from jaxsr.latent.space import Space
 from jaxsr.search import archive as archives
-from jaxsr.search import edits, starts
-from jaxsr.search.archive import Archive, Candidate
+from jaxsr.search import edits
+from jaxsr.search.archive import Archive, Candidate, lowest
 from jaxsr.search.memory import PROPOSALS, Memory, forget, remember
+from jaxsr.search.power_laws import power_laws
 from jaxsr.search.problem import UNLIMITED, Problem
+from jaxsr.search.rational import RATIO_COLUMNS, ratios
 from jaxsr.search.screening import BATCH, Batch, Outcome, screen
 from jaxsr.search.splice import TEMPLATE, Edit, splice
 from jaxsr.settings import Settings
 from jaxsr.trees.links import link, nearest_above, subtree_has
-from jaxsr.trees.loops import compact, concatenate, gather, indices, kernel, map_over, take
+from jaxsr.trees.loops import compact, concatenate, gather, indices, jitted, kernel, map_over, take
 from jaxsr.trees.operators import ARITY, CONSTANT, TRANSCENDENTAL, VARIABLE
 from jaxsr.trees.postfix import Tree
 from jaxsr.trees.traits import mix, structure_key
@@ -36,9 +38,8 @@ PARENTS = BATCH // edits.CHILDREN  # in each lane of edits
 GUESSES = 3  # starts for each proposed tree
 SEEN = 2**15
 PLAIN_COST = 42.0
+FULL_ROUND = 100  # a round of fewer fits, as a small budget makes, counts for less
 PROGRESS = 1.0  # the least gain in score that counts
-
-_jit = partial(jax.jit, static_argnames="settings")
 
 
 class State(NamedTuple):
@@ -81,7 +82,7 @@ def step(problem: Problem, space: Space, state: State, settings: Settings) -> St
     return tell(state, reports, settings)
 
 
-@_jit
+@jitted
 def begin(problem: Problem, space: Space, key: Array, settings: Settings) -> tuple[State, Batch]:
     """A state with an empty archive, and the first batch to fill it from."""
     objective, dtype = problem.task.objective, problem.sizes.dtype
@@ -105,31 +106,32 @@ def begin(problem: Problem, space: Space, key: Array, settings: Settings) -> tup
         .at[reserved : reserved + trees]
         .set(jnp.exp(problem.sizes))
     )
-    candidates = Candidate(
-        *gather(jax.tree.map(lambda x: x[None], (tree, values)), indices(2)), problem.noises
-    )
+    tree, values = jax.tree.map(lambda part: jnp.stack([part, part]), (tree, values))
+    candidates = Candidate(tree, values, problem.noises)
     if objective.plain and trees == 1 and not reserved:
-        tree, values, noise = starts.log_linear(problem, settings.nodes, settings.constants)
-        candidates = concatenate([candidates, Candidate(tree, values, problem.noises[noise])])
+        products, relevance = power_laws(problem, settings)
+        tree, values = ratios(problem, lowest(-relevance, RATIO_COLUMNS), settings)
+        noise = jnp.full(len(values), problem.noises[0])
+        candidates = concatenate([candidates, products, Candidate(tree, values, noise)])
     count = len(candidates.noise)
     batch = _batch(problem, state, candidates, indices(count), 0, count, settings)
     return state, batch._replace(counted=jnp.zeros(BATCH, bool))
 
 
-@_jit
+@jitted
 def ask_edits(
     problem: Problem, state: State, lane: Array, settings: Settings
 ) -> tuple[Batch, Array]:
     """One lane's batch of edits."""
     archive, lanes = state.archive, settings.edit_lanes
     chosen = gather(archives.parents(archive, lanes * PARENTS), lane + lanes * indices(PARENTS))
-    native = problem.task.objective.plain and not settings.parallel
+    native = problem.task.native(settings)
 
     def expand(place: Array) -> Any:
         parent, expanded = take((archive.entries, archive.expanded), place)
         key = jax.random.fold_in(_key(state), state.round * archives.CAPACITY + place)
         children, priority = edits.children(
-            problem, parent.candidate, key, 0.5 + 3 * expanded, native
+            problem, parent.candidate, key, 2.0 + 6 * expanded, native
         )
         # A structure deserves another fit when it comes from a much better parent.
         salt = jnp.full(len(priority), jnp.log(parent.loss + 1e-20) / 2).astype(jnp.int32)
@@ -141,7 +143,7 @@ def ask_edits(
     return _batch(problem, state, children, priority, salt, quota, settings), state.memory.tried
 
 
-@_jit
+@jitted
 def ask_proposals(
     problem: Problem, space: Space, state: State, settings: Settings
 ) -> tuple[Batch, Array]:
@@ -163,16 +165,18 @@ def ask_proposals(
             tree, size = take(trees, index % PROPOSALS), take(problem.sizes, which)
             values = guess(tree, objective.X[0], size, draws, settings.constants)
             edit = Edit(root, TEMPLATE["term"], root)
-            *child, fits = splice(
+            tree, values, fits = splice(
                 best.tree, links, best.constants, edit, tree, values, objective.reserved
             )
-            return Candidate(*child, best.noise), fits
+            return Candidate(tree, values, best.noise), fits
 
         return map_over(one, indices(len(draws)), draws)
 
     count = PROPOSALS
     draws = jax.random.uniform(guessing, (GUESSES * count, 3, LENGTH), best.constants.dtype)
-    candidates, fits = kernel(place)(problem, best, trees, draws, state.round % objective.trees)
+    candidates, fits = kernel(place, problem.task.native(settings))(
+        problem, best, trees, draws, state.round % objective.trees
+    )
     firsts = gather(candidates, indices(count))
     priority = jnp.where(fits[:count] & (settings.proposals != "none"), indices(count), jnp.inf)
     batch = _batch(
@@ -183,7 +187,7 @@ def ask_proposals(
     return Batch(gather(candidates, indices(BATCH)), wanted, batch.counted, batch.key), tried
 
 
-@_jit
+@jitted
 def tell(state: State, reports: Sequence[Report], settings: Settings) -> State:
     """Take in a round's results, the lane of proposals first."""
     archive, batch = state.archive, concatenate([report.batch for report in reports])
@@ -198,6 +202,7 @@ def tell(state: State, reports: Sequence[Report], settings: Settings) -> State:
     gained = best < state.best - PROGRESS
     # A long formula is more likely a stand-in for a short one that has yet to be found.
     conviction = jnp.clip((PLAIN_COST / archive.entries.cost[0]) ** 2, 0.2, 1.5)
+    conviction *= jnp.clip(batch.counted.sum() / FULL_ROUND, 0.25, 1)
     return State(
         state.key,
         archive,
@@ -210,12 +215,10 @@ def tell(state: State, reports: Sequence[Report], settings: Settings) -> State:
     )
 
 
-@jax.jit
+@jitted
 def restock(state: State, outcome: Outcome) -> State:
     """Start the archive anew from one batch: the starts, or the old front fitted to more rows."""
-    entries = state.archive.entries
-    stale = jnp.full_like(entries.loss, jnp.inf)
-    archive = state.archive._replace(entries=entries._replace(loss=stale, misfit=stale))
+    archive = state.archive._replace(entries=archives.vacated(state.archive.entries))
     archive = archives.merge(archive, outcome.survivors)
     seen = jnp.zeros_like(state.seen)
     return state._replace(
@@ -250,7 +253,7 @@ def _batch(
     def identify(problem: Problem, candidates: Candidate) -> Any:
         return map_over(partial(_identify, problem, starts=salt is not None), candidates)
 
-    key, sound = kernel(identify, not settings.parallel)(problem, candidates)
+    key, sound = kernel(identify, problem.task.native(settings))(problem, candidates)
     key = mix(key + mix(jnp.asarray(2 * (0 if salt is None else salt) + candidates.noise)))
     fresh = sound & (priority < jnp.inf) & (gather(state.seen, key % SEEN) != key)
     here = indices(len(key))

@@ -3,7 +3,6 @@
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, UInt32
@@ -12,10 +11,10 @@ from jaxsr.fitting.admissible import admissible
 from jaxsr.fitting.levenberg import Effort, fit
 from jaxsr.fitting.linearisation import prepare
 from jaxsr.fitting.score import cost, misfit
-from jaxsr.search.archive import Candidate, Scored, lag_behind, lowest
+from jaxsr.search.archive import Candidate, Scored, lag_behind, leaders
 from jaxsr.search.problem import Task
 from jaxsr.settings import Settings
-from jaxsr.trees.loops import gather, kernel, map_over
+from jaxsr.trees.loops import gather, jitted, kernel, map_over
 
 BATCH = 192
 SURVIVORS = 32
@@ -33,13 +32,13 @@ class Outcome(NamedTuple):
     score: Float[Array, " batch"]  # NaN where nothing was fitted
 
 
-@partial(jax.jit, static_argnames="settings")
+@jitted
 def screen(task: Task, batch: Batch, rivals: Scored, effort: Effort, settings: Settings) -> Outcome:
     """Fit the wanted candidates, giving up early on those that stay far behind `rivals`."""
-    native = task.objective.plain and not settings.parallel
+    native = task.native(settings)
     fit_all = kernel(partial(_fit_all, parallel=settings.parallel), native)
     scored = fit_all(task, batch.candidate, batch.wanted, rivals.loss, rivals.cost, effort)
-    kept = lowest(lag_behind(rivals, scored), SURVIVORS)
+    kept = leaders(lag_behind(rivals, scored) + lag_behind(scored, scored), scored, SURVIVORS)
     survivors = kernel(partial(_admit, parallel=settings.parallel), native)(
         task, gather(scored, kept)
     )

@@ -3,14 +3,13 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
 from jaxsr.trees.links import Links
 from jaxsr.trees.loops import compact, gather, indices, running_sum, take
-from jaxsr.trees.operators import CONSTANT, MULTIPLY, PAD
-from jaxsr.trees.postfix import Tree, node, pack, stack
+from jaxsr.trees.operators import CONSTANT, PAD
+from jaxsr.trees.postfix import Tree, node, pack, spell, stack
 
 # A is a subtree that is kept and G a new term; B is G without its root. C is a new constant, and N
 # a node that the edit supplies (or nothing). Any template can be followed by a new scale factor.
@@ -39,6 +38,7 @@ _WORDS = stack(
         for template in _TEMPLATES.values()
     ]
 )
+_SCALE = spell("c1 *")
 
 
 class Edit(NamedTuple):
@@ -66,8 +66,8 @@ def splice(
     """
     nodes, count, term_nodes = len(tree.op), len(constants), len(term.op)
     words, scaled = take(_WORDS, edit.template), edit.scale != 1
-    kind = jnp.concatenate([words.op, jnp.where(scaled, np.int32([CONSTANT, MULTIPLY]), PAD)])
-    arg = jnp.concatenate([words.arg, np.int32([1, 0])])
+    kind = jnp.concatenate([words.op, jnp.where(scaled, _SCALE.op, PAD)])
+    arg = jnp.concatenate([words.arg, _SCALE.arg])
     op, arg = jnp.where(kind == _NODE, edit.op, kind), jnp.where(kind == _NODE, edit.arg, arg)
 
     # The child is a run of slices from one pool: the parent, the term and the template's words.

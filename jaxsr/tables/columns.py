@@ -47,10 +47,8 @@ def columns_of(table: Any) -> dict[str, np.ndarray]:
         raise InputError(f"two columns are named {max(names, key=names.count)!r}")
     columns = {str(name): as_column(f"column {str(name)!r}", cells) for name, cells in pairs}
     for name, column in columns.items():
-        if len(column) != len(columns[names[0]]):
-            raise InputError(
-                f"column {name!r} has {len(column)} rows but {names[0]!r} has {len(columns[names[0]])}"
-            )
+        if len(column) != (rows := len(columns[names[0]])):
+            raise InputError(f"column {name!r} has {len(column)} rows but {names[0]!r} has {rows}")
     return columns
 
 

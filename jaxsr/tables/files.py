@@ -111,7 +111,8 @@ def _columns(lines: list[str], layout: _Layout) -> dict[str, np.ndarray]:
         elif place > 0 and frame[place].notna().any():
             row = int(np.argmax(frame[place].notna()))
             raise InputError(
-                f"data row {row + 1} has {str(cells[row])!r} in column {place + 1}, which has no name"
+                f"data row {row + 1} has {str(cells[row])!r} in column {place + 1}, "
+                "which has no name"
             )
     return table
 
@@ -126,7 +127,8 @@ def _settle_decimal_mark(columns: dict[int, np.ndarray], separator: str) -> None
     commas = [cell for p, text in texts.items() for cell in text[marked[p]]]
     if commas and separator != ";" and all(map(_GROUPED.fullmatch, commas)):
         raise InputError(
-            f"the comma in {commas[0]!r} could mark decimals or thousands; write a point or no comma"
+            f"the comma in {commas[0]!r} could mark decimals or thousands; "
+            "write a point or no comma"
         )
     for place, text in texts.items():
         columns[place] = text.where(~marked[place], text.str.replace(",", ".")).to_numpy()

@@ -14,7 +14,7 @@ _UNIT = re.compile(r"\s*[(\[][^()\[\]]*[)\]]\s*$")
 
 
 def symbols(headers: Iterable[str]) -> dict[str, str]:
-    """A different Python identifier for each header. A header that is one already keeps its name."""
+    """A different Python identifier for each header. A header that is one keeps its name."""
     wanted = {header: _identifier(header) for header in headers}
     taken = {header for header, symbol in wanted.items() if header == symbol}
     for header, symbol in wanted.items():
@@ -31,7 +31,7 @@ def unused(name: str, taken: Collection[str]) -> str:
 
 
 def find(name: str, headers: Collection[str]) -> str:
-    """The header that `name` means: itself, or the only one like it but for case, spaces or unit."""
+    """The header that `name` means: itself, or the one like it but for case, spaces or unit."""
     if name in headers:
         return name
     for plain in (_spaced, lambda header: _spaced(_UNIT.sub("", header))):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from jaxsr.errors import InputError
 from jaxsr.tables.columns import NotNumbers, as_column, columns_of, numbers
 from jaxsr.tables.names import find, symbols, unused
 
+NOISES = ("constant", "proportional")
 FEWEST_ROWS = 3
 MOST_FEATURES = 512
 # Fits square the values and their reciprocals, which has to stay within float64.
@@ -36,13 +38,13 @@ def select(table: Any, target: Any, features: Iterable[str] | None, sigma: Any) 
     rows = len(next(iter(columns.values())))
     target, y = _column(target, "target", columns, rows)
     roles = {target: y}
-    if sigma is not None and not (isinstance(sigma, str) and sigma in ("constant", "proportional")):
-        name, sigma = _column(
-            np.full(rows, sigma) if np.isscalar(sigma) and not isinstance(sigma, str) else sigma,
-            "sigma",
-            columns,
-            rows,
-        )
+    if isinstance(sigma, str):
+        sigma = sigma if sigma in NOISES else find(sigma, [*NOISES, *columns])
+    if sigma is not None and not (isinstance(sigma, str) and sigma in NOISES):
+        sigma = np.full(rows, sigma) if isinstance(sigma, Real) else sigma
+        name, sigma = _column(sigma, "sigma", columns, rows)
+        if name == target:
+            raise InputError(f"column {name!r} is the target, so it cannot be sigma")
         roles[name] = sigma
     offered = _offered(columns, features, roles)
 

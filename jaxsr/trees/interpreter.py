@@ -78,7 +78,8 @@ def reverse(tree: Tree, links: Links, way: Route, values: Tape, tape: Tape) -> T
         a, b = take(values, take(links.first, up)), take(values, up - 1)
         return take(tape, up) * slope(jnp, a, b, take(tree.arg, up), take(values, up))
 
-    branches = [lambda tape, up: jnp.ones_like(tape[0]), *(partial(pull, s) for s in _SLOPES)]
+    branches: list[Callable[..., Array]] = [lambda tape, up: jnp.ones_like(tape[0])]
+    branches += [partial(pull, slope) for slope in _SLOPES]
 
     def visit(state: tuple[Array, Tape]) -> tuple[Array, Tape]:
         i, tape = state

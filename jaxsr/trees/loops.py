@@ -7,6 +7,8 @@ reduction over 4,096 elements or more, as XLA hands those to libraries.
 """
 
 from collections.abc import Callable
+from functools import wraps
+from inspect import signature
 from typing import Any
 
 import jax
@@ -14,6 +16,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
+
+
+def jitted(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jit` for a stage of the search, which broadcasts freely whatever its caller's rules are."""
+
+    @wraps(function)
+    def traced(*arguments: Any, **keywords: Any) -> Any:
+        with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+            return function(*arguments, **keywords)
+
+    return jax.jit(traced, static_argnames={"settings"} & set(signature(function).parameters))
 
 
 def kernel(function: Callable[..., Any], native: bool = True) -> Callable[..., Any]:

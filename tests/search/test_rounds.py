@@ -10,7 +10,6 @@ import pytest
 from jax import lax
 from jax.tree_util import Partial
 
-
 from jaxsr.latent import space
 from jaxsr.search import driver, rounds
 from jaxsr.search.problem import BLOCK, Data, pose

@@ -11,7 +11,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsr.fitting.linearisation import finite, solve
+from jaxsr.search.archive import Candidate
 from jaxsr.search.problem import Problem
+from jaxsr.settings import Settings
 from jaxsr.trees.loops import compact, gather, indices, kernel, map_over, put, take
 from jaxsr.trees.operators import CONSTANT, MAX_EXPONENT, PAD, POWER, SQRT, VARIABLE
 from jaxsr.trees.postfix import Tree, spell, stack
@@ -35,11 +37,10 @@ _PLANS = np.array(
     ],
     np.int32,
 )
-COUNT = len(_PLANS)
 
 
-def log_linear(problem: Problem, nodes: int, constants: int) -> tuple[Tree, Array, Array]:
-    """Trees, their constants, and the place in `problem.noises` of the noise model that suits each."""
+def power_laws(problem: Problem, settings: Settings) -> tuple[Candidate, Array]:
+    """The candidates, and each column's relevance: how early the selection took it up."""
     objective = problem.task.objective
     X, y, real = objective.X[0], objective.target[0], objective.weights[0, 0] != 0
     features = jnp.concatenate([jnp.log(jnp.abs(X)), X, 1 / X])
@@ -68,13 +69,16 @@ def log_linear(problem: Problem, nodes: int, constants: int) -> tuple[Tree, Arra
             slopes = jnp.where(rounds, rounded, slopes)
             form = jnp.where(slopes == 0, _NOTHING, jnp.where(rounds, _ROUNDED, form))
             scale = jnp.where(y.sum() < 0, -1, 1) * jnp.exp(mean - slopes @ means)
-            return _product(scale, form, column, slopes, nodes, constants)
+            return _product(scale, form, column, slopes, settings.nodes, settings.constants)
 
-        return map_over(build, jnp.asarray(_PLANS))
+        return map_over(build, jnp.asarray(_PLANS)), paths[0][1]
 
-    return *kernel(trees, objective.plain)(features, target, y, weights, handicaps), _PLANS[
-        :, 0
-    ] // 2
+    (tree, values), chosen = kernel(trees, problem.task.native(settings))(
+        features, target, y, weights, handicaps
+    )
+    taken = (chosen >= 0)[:, None] & (chosen[:, None] % len(X) == indices(len(X)))
+    relevance = jnp.max(taken * (FACTORS - indices(FACTORS))[:, None], axis=0)
+    return Candidate(tree, values, problem.noises[_PLANS[:, 0] // 2]), relevance
 
 
 def _select(features: Array, target: Array, weight: Array, handicap: Array) -> tuple[Array, ...]:
