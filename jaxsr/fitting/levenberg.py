@@ -20,7 +20,7 @@ class Effort(NamedTuple):
     iterations: Any = 20
     tolerance: Any = 2e-5  # stop when a step promises less than this share of the loss
     impatience: Any = 0.04  # more of that share for each e-fold by which the loss misses the goal
-    softness: Any = 1e-2  # absolute loss is quadratic within this share of the mean residual
+    softness: Any = 1e-3  # absolute loss is quadratic within this share of the mean residual
 
 
 SCREEN = Effort()
@@ -44,6 +44,7 @@ class _State(NamedTuple):
     best: _Point
     trial: Array
     damping: Array
+    settling: Array
     iteration: Array
     done: Array
     tapes: tuple[Tape, Tape]
@@ -61,17 +62,16 @@ def fit(
     bounds, size = objective.bounds, len(start)
     outermost, prefactor_of = _roles(program, size, objective.reserved)
     start = jnp.where(bounds.free, jnp.clip(start, bounds.lower, bounds.upper), start)
-    rows = jnp.sum(objective.weights[0, 0] != 0) * objective.blocks
     zero = jnp.zeros((), start.dtype)
     empty = _Point(start, zero, jnp.zeros((size, size), start.dtype), jnp.zeros_like(start))
 
-    def measure(constants: Array, soft: Array, tapes: tuple[Tape, Tape]) -> tuple[_Point, Any]:
+    def measure(constants: Array, tapes: tuple[Tape, Tape]) -> tuple[_Point, Any]:
         def add(block: Array, carry: tuple[_Point, Any]) -> tuple[_Point, Any]:
             total, tapes = carry
             at = linearise(objective, program, constants, noise, block, tapes)
             residual, jacobian, loss = at.residual, at.jacobian, at.residual @ at.residual
             if objective.absolute:
-                weight = absolute_weights(residual, soft)
+                weight = absolute_weights(residual, effort.softness)
                 residual, jacobian, loss = residual * weight, jacobian * weight, abs(residual).sum()
             total = _Point(
                 constants,
@@ -84,54 +84,48 @@ def fit(
         return lax.fori_loop(jnp.int32(0), objective.blocks, add, (empty, tapes))
 
     def iterate(state: _State) -> _State:
-        first = state.iteration == 0
-        # Tighten the softness by stages: reweighting crawls once a residual is pinned near zero.
-        softness = jnp.maximum(effort.softness, 0.8**state.iteration)
-        soft = jnp.where(first, 1.0, softness * state.best.loss / rows)
-        point, tapes = measure(state.trial, soft, state.tapes)
+        point, tapes = measure(state.trial, state.tapes)
         better = point.loss < state.best.loss
         best = choose(better, point, state.best)
-        damping = jnp.where(better, state.damping / 8, jnp.maximum(state.damping * 8, 1e-9))
-        damping = jnp.where(better | (state.damping > 1e-3), damping, damping * 4)
+        # Until the outermost constants have the right size and sign, the others' slopes mean
+        # little. One step puts them right, or one for every dozen digits by which they are off.
+        settling = state.settling & (point.loss < 1e-20 * state.best.loss)
+        raised = jnp.maximum(state.damping, 1e-10) * jnp.where(state.damping > 1e-3, 8, 32)
+        damping = jnp.where(state.settling, 1e-5, jnp.where(better, state.damping / 8, raised))
 
         pressed = jnp.where(
             best.gradient > 0, best.constants <= bounds.lower, best.constants >= bounds.upper
         )
-        # The first step moves only the outermost constants: until they have the right size and
-        # sign, the slopes of the others mean little.
-        moving = bounds.free & ~pressed & (outermost | ~first)
+        moving = bounds.free & ~pressed & (outermost | ~settling)
         matrix = jnp.where(moving[:, None] & moving, best.gram, 0)
-        ridge = jnp.maximum(jnp.where(first, 0, damping), 50 * jnp.finfo(start.dtype).eps)
+        ridge = jnp.maximum(jnp.where(settling, 0, damping), 50 * jnp.finfo(start.dtype).eps)
         step = -solve(matrix, best.gradient[:, None], ridge, program.width)[:, 0]
         promise = -step @ (2 * best.gradient + best.gram @ step)
 
+        if objective.absolute:
+            # Reweighting bounds the loss from above, so its steps fall short.
+            step *= jnp.where(better & ~settling, 1.7, 1)
         trial = _move(best.constants, step, matrix, prefactor_of)
         trial = jnp.where(moving, jnp.clip(trial, bounds.lower, bounds.upper), best.constants)
         behind = jnp.maximum(jnp.log(best.loss / goal), 0)
         wanted = (effort.tolerance + effort.impatience * jnp.minimum(behind, 8)) * best.loss
-        done = ~(best.loss < jnp.inf) | (~first & ~(promise > wanted))
-        # A first step that finds the outermost constants in place says nothing of the damping.
-        damping = jnp.where(state.iteration <= 1, 1e-5, damping).astype(start.dtype)
-        return _State(best, trial, damping, state.iteration + 1, done, tapes)
+        done = ~(best.loss < jnp.inf) | (~settling & ~(promise > wanted))
+        return _State(best, trial, damping, settling, state.iteration + 1, done, tapes)
 
     tape = blank_tape(program.tree, objective.X[0])
-    state = _State(
-        empty._replace(loss=zero + jnp.inf),
-        start,
-        zero,
-        jnp.int32(0),
-        jnp.array(False),
-        (tape,) * 2,
-    )
+    nowhere, yes = empty._replace(loss=zero + jnp.inf), jnp.array(True)
+    state = _State(nowhere, start, zero, yes, jnp.int32(0), ~yes, (tape, tape))
     state = lax.while_loop(
         lambda state: ~state.done & (state.iteration < effort.iterations), iterate, state
     )
     return Fit(state.best.constants, state.best.loss, state.iteration)
 
 
-def absolute_weights(residual: Array, soft: Any) -> Array:
+def absolute_weights(residual: Array, softness: Any) -> Array:
     """Row weights under which least squares has the gradient of the absolute loss."""
-    return lax.rsqrt(2 * jnp.maximum(jnp.abs(residual), soft) + jnp.finfo(residual.dtype).tiny)
+    size = jnp.abs(residual)
+    soft = softness * size.sum() / jnp.maximum(jnp.sum(size > 0), 1)
+    return jnp.where(soft > 0, lax.rsqrt(2 * jnp.maximum(size, soft)), 1)
 
 
 def _roles(

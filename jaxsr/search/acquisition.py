@@ -18,7 +18,7 @@ def log_expected_improvement(mean: Array, deviation: Array, best: Array) -> Arra
     `r = 1/(t + 2/(t + 3/(t + ...)))`, gives `h = pdf(t) * r/(t + r)` with no subtraction.
     """
     u = (best - mean) / deviation
-    near, t = jnp.maximum(u, _TAIL), -jnp.minimum(u, _TAIL)
+    near, t = jnp.where(u > _TAIL, u, _TAIL), -jnp.where(u > _TAIL, _TAIL, u)
     # The fraction from its far end, as a ratio of two sums so that it takes one division.
     above, below = jnp.zeros_like(t), jnp.ones_like(t)
     inverse_square = 1 / t**2

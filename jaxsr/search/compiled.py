@@ -7,6 +7,7 @@ kept beside it, under a key that covers jaxsr's source, its libraries, the setti
 
 import hashlib
 import os
+import re
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -77,8 +78,9 @@ def _kept(key: Any, trace: Callable[[], export.Exported]) -> export.Exported:
     folder = _folder()
     if folder is None:
         return trace()
-    name = hashlib.sha256(f"{_build()} {jax.default_backend()} {key}".encode()).hexdigest()
-    path = folder / name
+    # The functions in a pytree's description are jaxsr's own; only their addresses vary.
+    described = re.sub(r" at 0x\w+", "", f"{_build()} {jax.default_backend()} {key}")
+    path = folder / hashlib.sha256(described.encode()).hexdigest()
     with suppress(OSError):
         content = path.read_bytes()
         if content[:32] == hashlib.sha256(content[32:]).digest():

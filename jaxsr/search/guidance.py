@@ -60,9 +60,7 @@ def _view(objective: Objective, program: Program, parent: Candidate, block: Any)
     at = linearise(objective, program, parent.constants, parent.noise, block, (tape, tape))
     weight: Any = 1.0
     if objective.absolute:
-        weight = absolute_weights(
-            at.residual, jnp.sum(abs(at.residual)) / jnp.sum(at.residual != 0)
-        )
+        weight = absolute_weights(at.residual, 0.5)
     jacobian = jnp.where(objective.bounds.free[:, None], at.jacobian * weight, 0)
 
     def orthogonalise(k: Array, basis: Array) -> Array:

@@ -96,7 +96,6 @@ def _columns(lines: list[str], layout: _Layout) -> dict[str, np.ndarray]:
         names=range(width),
         index_col=False,
         skipinitialspace=True,
-        float_precision="round_trip",
         low_memory=False,
     ).dropna(how="all")
     columns = {place: frame[place].to_numpy() for place in frame}

@@ -77,9 +77,7 @@ def test_gains_are_those_of_a_regression_on_the_jacobian_and_the_new_direction()
 
 
 def test_a_redundant_constant_is_spare_and_the_others_can_take_it_up():
-    parent = Candidate(
-        spell("c0 c1 c2 x0 * + ^-1 *", 12), jnp.array([6e8, 2e-3, 5.0]), jnp.int32(0)
-    )
+    parent = Candidate(spell("c0 c1 c2 x0 * + ^-1 *", 12), jnp.array([6e8, 2e3, 5e3]), jnp.int32(0))
     y = Formula(parent.tree, np.asarray(parent.constants))(X, 64)
     found = jax.jit(lambda o, p: leverage(o, prepare(p.tree, 0, True), p))(
         objective_of(X, y, 3), parent

@@ -101,6 +101,6 @@ def test_every_way_of_mapping_gives_the_same_values():
         lambda b, X: map_over(lambda tree: one(tree, X, X), b, parallel=True),
         lambda b, X: jax.vmap(kernel(one), (0, None, None))(b, X, X + 1),
     ):
-        found = jax.jit(mapped)(batch, X)
+        found = jax.jit(mapped)(batch, X.astype(np.float32))
         assert found.dtype == np.float32
         np.testing.assert_allclose(found, expected, rtol=1e-5)
