@@ -45,7 +45,8 @@ def _run(options: dict[str, Any]) -> str:
     else:
         from jaxsr.tables.files import read_table
 
-        table, target = read_table(options.pop("file")), options.pop("target")
+        target = options.pop("target")
+        table = read_table(options.pop("file"), target)
     result = discover(table, target, **options)
     return json.dumps(result.to_dict(), indent=2) if as_json else heading + str(result)
 

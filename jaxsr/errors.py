@@ -11,7 +11,7 @@ class InputError(ValueError):
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a name that is not among those known, with the nearest that is."""
     names = {other.casefold(): other for other in known}
-    nearest = get_close_matches(name.casefold(), names, n=1, cutoff=0.4)
+    nearest = get_close_matches(name.casefold(), names, n=1, cutoff=0.55)
     listed = ", ".join(map(repr, list(names.values())[:20])) + ", ..." * (len(names) > 20)
     hint = f"did you mean {names[nearest[0]]!r}?" if nearest else f"there are {listed}"
     return InputError(f"no {kind} named {name!r}; {hint}")

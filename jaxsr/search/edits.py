@@ -42,7 +42,7 @@ OWN_TERMS = 32
 ADDED, MULTIPLIED, WILD = 4, 4, 2  # picks for each temper, and edits made at random
 # A first-order gain is a rough guide while the fit is poor, so terms are also ranked as if the
 # table had only these few rows, which favours the plain ones.
-TEMPERS = np.array([np.inf, 30, 8])
+TEMPERS = np.array([np.inf, 30, 8], np.float32)
 
 
 class Move(NamedTuple):

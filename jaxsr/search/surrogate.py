@@ -5,13 +5,12 @@ from typing import Any
 
 import gpjax as gpx
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jaxsr.search.acquisition import log_expected_improvement
 
-LENGTHSCALES = np.array([2.0, 4.0, 8.0, 16.0])
+LENGTHSCALES = (2.0, 4.0, 8.0, 16.0)
 NOISE = 0.25  # of the losses' spread: a fit's luck with its start is noise too
 
 

@@ -13,7 +13,8 @@ from jaxsr.trees.postfix import Tree, compute, spell, stack
 NODES = 12
 CAPACITY = 2048
 # About what each node adds to a tree's cost, for ranking terms before any is fitted.
-PRICES = COST + 7 * (np.arange(len(COST)) == CONSTANT) + (np.arange(len(COST)) == VARIABLE)
+PRICES = COST.copy()
+PRICES[[CONSTANT, VARIABLE]] += 7, 1
 
 
 class Terms(NamedTuple):

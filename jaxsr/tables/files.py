@@ -8,17 +8,20 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
+from bs4.dammit import UnicodeDammit
 
 from jaxsr.errors import InputError
 from jaxsr.tables.columns import MISSING
+from jaxsr.tables.names import matches
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _LOOK = 200  # lines
 _NUMBER = re.compile(r"[-+\u2212]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.I)
 _GROUPED = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
+_POINT_GROUPED = re.compile(r"(?<![\w.,])[1-9]\d{0,2}\.\d{3}(?![\w.,])")
+_SUMMARY = re.compile(r"\s*((grand )?total|sum|mean|average|avg|median|sd|std|stdev)[.:]?\s*", re.I)
 
 
 class _Layout(NamedTuple):
@@ -28,22 +31,19 @@ class _Layout(NamedTuple):
     body: int  # the lines before the first row of data
 
 
-def read_table(path: Path) -> dict[str, np.ndarray]:
-    """The columns of a CSV or TSV file."""
+def read_table(path: Path, expected: str) -> dict[str, np.ndarray]:
+    """The columns of a CSV or TSV file. An `expected` name tells the header from other lines."""
     try:
-        match = charset_normalizer.from_bytes(
-            path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
-        ).best()
+        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    text = str(match or "")
-    if match is None or "\0" in text:
+    if text is None or "\0" in text:
         raise InputError(f"{path} is not a text file; save the table as CSV")
-    lines = io.StringIO(text.removeprefix("\ufeff"), newline=None).readlines()
+    lines = io.StringIO(text, newline=None).readlines()
     if not any(line.strip() for line in lines):
         raise InputError(f"{path} is empty")
     try:
-        layouts = [_layout(lines[:_LOOK], separator) for separator in _SEPARATORS]
+        layouts = [_layout(lines[:_LOOK], separator, expected) for separator in _SEPARATORS]
         layout = max(layouts, key=lambda layout: (layout.numbers, len(layout.header) > 1))
         if not layout.header:
             raise InputError(f"{path} needs a first line that names its columns")
@@ -54,8 +54,8 @@ def read_table(path: Path) -> dict[str, np.ndarray]:
         ) from None
 
 
-def _layout(lines: list[str], separator: str) -> _Layout:
-    """The header is the line of names just above the data, or just above a line of units."""
+def _layout(lines: list[str], separator: str, expected: str) -> _Layout:
+    """The header is the last line of names above the data, preferring those with `expected`."""
     spaced = [line.strip() for line in lines] if separator == " " else lines
     reader = csv.reader(spaced, delimiter=separator, skipinitialspace=True)
     rows = [([cell.strip() for cell in row], reader.line_num) for row in reader]
@@ -70,8 +70,8 @@ def _layout(lines: list[str], separator: str) -> _Layout:
     for (row, end), count in zip(rows, counts, strict=True):
         named = sum(cell.lower() not in MISSING for cell in row) - count
         if named > count and 2 * (named + count) > min(filled, width) and not (header and count):
-            units = bool(header) and all(re.fullmatch(r"|[(\[].*[)\]]", cell) for cell in row)
-            header, body = header if units else row, end
+            kept = bool(matches(expected, header)) and not matches(expected, row)
+            header, body = header if kept else row, end
         elif count and (header or 2 * count > filled):
             break
     numbers = sum(n for (row, end), n in zip(rows, counts, strict=True) if end > body)
@@ -99,7 +99,8 @@ def _columns(lines: list[str], layout: _Layout) -> dict[str, np.ndarray]:
         low_memory=False,
     ).dropna(how="all")
     columns = {place: frame[place].to_numpy() for place in frame}
-    _settle_decimal_mark(columns, separator)
+    _refuse_summaries(frame)
+    _settle_decimal_mark(columns, separator, body)
     table = {}
     for place, cells in columns.items():
         name = " ".join(header[place].split()) if place < len(header) else ""
@@ -116,7 +117,19 @@ def _columns(lines: list[str], layout: _Layout) -> dict[str, np.ndarray]:
     return table
 
 
-def _settle_decimal_mark(columns: dict[int, np.ndarray], separator: str) -> None:
+def _refuse_summaries(frame: pd.DataFrame) -> None:
+    """A row of totals under the data would be fitted as if it were a measurement."""
+    for place in frame:
+        labels = frame[place].to_numpy()
+        for row in range(max(len(labels) - 4, 1), len(labels)):
+            label = str(labels[row])
+            if _SUMMARY.fullmatch(label) and label not in labels[:row].tolist():
+                raise InputError(
+                    f"{label!r} in data row {row + 1} marks a summary; delete that row"
+                )
+
+
+def _settle_decimal_mark(columns: dict[int, np.ndarray], separator: str, body: str) -> None:
     """Turn decimal commas into points, unless every one of them could be grouping thousands."""
     texts = {p: pd.Series(cells).str.strip() for p, cells in columns.items() if _is_text(cells)}
     marked = {
@@ -128,6 +141,11 @@ def _settle_decimal_mark(columns: dict[int, np.ndarray], separator: str) -> None
         raise InputError(
             f"the comma in {commas[0]!r} could mark decimals or thousands; "
             "write a point or no comma"
+        )
+    if commas and (grouped := _POINT_GROUPED.search(body)):
+        raise InputError(
+            f"the file has decimal commas, so the point in {grouped[0]!r} could mark thousands; "
+            "write numbers without digit groups and with one decimal mark"
         )
     for place, text in texts.items():
         columns[place] = text.where(~marked[place], text.str.replace(",", ".")).to_numpy()

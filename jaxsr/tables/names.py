@@ -31,16 +31,21 @@ def unused(name: str, taken: Collection[str]) -> str:
 
 
 def find(name: str, headers: Collection[str]) -> str:
-    """The header that `name` means: itself, or the one like it but for case, spaces or unit."""
+    """The one header that `name` means."""
+    found = matches(name, headers)
+    if len(found) > 1:
+        raise InputError(f"{name!r} could be the column {found[0]!r} or {found[1]!r}")
+    if not found:
+        raise unknown("column", name, headers)
+    return found[0]
+
+
+def matches(name: str, headers: Collection[str]) -> list[str]:
+    """`name` itself, or else the headers like it but for case and spaces, or else for a unit."""
     if name in headers:
-        return name
-    for plain in (_spaced, lambda header: _spaced(_UNIT.sub("", header))):
-        matches = [header for header in headers if plain(header) == _spaced(name)]
-        if len(matches) > 1:
-            raise InputError(f"{name!r} could be the column {matches[0]!r} or {matches[1]!r}")
-        if matches:
-            return matches[0]
-    raise unknown("column", name, headers)
+        return [name]
+    alike = [header for header in headers if _spaced(header) == _spaced(name)]
+    return alike or [h for h in headers if _spaced(_UNIT.sub("", h)) == _spaced(name)]
 
 
 def _spaced(text: str) -> str:

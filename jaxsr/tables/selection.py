@@ -66,7 +66,7 @@ def select(table: Any, target: Any, features: Iterable[str] | None, sigma: Any) 
         else:
             kept[name] = values
     usable = np.logical_and.reduce([usable, *map(np.isfinite, kept.values())])
-    _check_rows(int(usable.sum()), rows)
+    _check_rows(int(usable.sum()), rows, roles | kept)
 
     distinct: dict[str, np.ndarray] = {}
     for name, values in kept.items():
@@ -117,13 +117,14 @@ def _offered(
     return offered
 
 
-def _check_rows(usable: int, rows: int) -> None:
+def _check_rows(usable: int, rows: int, columns: dict[str, np.ndarray]) -> None:
     if rows == 0:
         raise InputError("the table has no rows")
     if usable < FEWEST_ROWS:
         found = f"the table has only {rows} row{'s' * (rows > 1)}"
         if usable < rows:
-            found = f"only {usable} of {rows} rows have a finite value in every column used"
+            emptiest = min(columns, key=lambda name: np.isfinite(columns[name]).sum())
+            found = f"only {usable} of {rows} rows are complete, with most gaps in {emptiest!r}"
         raise InputError(f"{found}; a law needs at least {FEWEST_ROWS}")
 
 

@@ -19,20 +19,27 @@ from jax.experimental.xla_metadata import set_xla_metadata
 
 
 def jitted(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`jit` for a stage of the search, which broadcasts freely whatever its caller's rules are."""
+    """`jit` for a stage of the search, whose `settings` are static."""
+    static = {"settings"} & set(signature(function).parameters)
+    return jax.jit(_broadcasting(function), static_argnames=static)
+
+
+def _broadcasting(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Trace under NumPy's usual rules, however strict the caller has made JAX."""
 
     @wraps(function)
     def traced(*arguments: Any, **keywords: Any) -> Any:
         with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
             return function(*arguments, **keywords)
 
-    return jax.jit(traced, static_argnames={"settings"} & set(signature(function).parameters))
+    return traced
 
 
 def kernel(function: Callable[..., Any], native: bool = True) -> Callable[..., Any]:
     """Mark a function of arrays as one CPU kernel. It stays sequential under an outer `vmap`."""
 
     @sequential_vmap
+    @_broadcasting
     def marked(*arguments: Any) -> Any:
         # XLA aborts on a kernel with an argument that nothing reads, so all are handed back.
         results = jax.jit(lambda *given: (function(*given), lax.optimization_barrier(given)))(

@@ -11,7 +11,7 @@ CLEAN = "conc,rate\n0.02,76\n0.06,97.5\n1.1,207\n"
 def read(tmp_path, content, target="rate"):
     path = tmp_path / "table.csv"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return select(read_table(path), target, None, None)
+    return select(read_table(path, target), target, None, None)
 
 
 @pytest.mark.parametrize(
@@ -30,6 +30,8 @@ def read(tmp_path, content, target="rate"):
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("\n", "\n\n") + ",\n",
         CLEAN.replace("rate\n", "rate\n(ppm),(1/min)\n"),
+        CLEAN.replace("rate\n", "rate\nppm,1/min\n"),
+        CLEAN.replace("0.02", "2e\N{MINUS SIGN}2"),
         CLEAN.replace("rate", " Rate (1/min)"),
         "Kinetics of run 7\n\n" + CLEAN,
         "Kinetics of run 7,\nExported, 2026\n,\n" + CLEAN,
@@ -71,6 +73,11 @@ def test_rows_with_empty_cells_are_counted(tmp_path):
         (CLEAN + "<0.01,12\n", "'<0.01' in data row 4"),
         (CLEAN + "Total,380\n", "'Total' in data row 4"),
         ('conc,rate\n1,"1,200"\n2,"2,400"\n3,900\n', "decimals or thousands"),
+        (
+            "name,conc,rate\na,1,2\nb,2,3\nc,4,4\nMean,2.3,3\n",
+            "'Mean' in data row 4 marks a summary",
+        ),
+        ("conc;rate\n0,5;900\n1,5;1.200\n2;2.400\n", "'1.200' could mark thousands"),
         (CLEAN + '3,"4\n', "cannot read"),
     ],
 )
