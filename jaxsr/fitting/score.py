@@ -29,11 +29,13 @@ CONSTANT_NOISE, PROPORTIONAL_NOISE = range(2)
 
 EXACT = 1e-10  # a relative residual below this is the arithmetic's, and no fit beats another there
 CONSTANT_COST = 1.4  # times log(rows); BIC has 1, which lets junk through
+LEAST_PRICE = 4.5  # however few the rows, the search tries as many formulas
 PLAIN_PRICE = 5.5  # a constant's price at 50 rows, up to which nodes cost what their table says
 COINCIDENCE_SAVING = 1.0  # by how much a coefficient of exactly 1 is cheaper than a fitted one
 PROPORTIONAL_COST = 4.0
 NESTING_COST = 5.0  # for a function within a function, or a fraction within a fraction
 COMPOUND_COST = 3.0  # for a function of a sum, or a power of one but the usual divisors
+POLE_COST = 3.0  # for a negative term in a divisor, which then has a pole instead of saturating
 TWO_ROLES_COST = 2.0  # for a column that is both inside and outside a function
 STEEP, STEEP_COST = 4.5, 8.0  # for a greater exponent, which is mostly an exponential in disguise
 NO_VARIABLE_COST = 6.0  # a constant answer is not far likelier than a plain law
@@ -77,10 +79,13 @@ def cost(evidence: Evidence, tree: Tree, links: Links, constants: Array) -> Arra
     steep = (jnp.abs(exponent) > STEEP) | (bracket & ((exponent > 2.5) | (exponent < -3.5)))
     closed = (function | raised) & bracket
     divisor = (op == POWER) & ((tree.arg == -2) | (tree.arg == -4))
+    below = nearest_above(links, closed & (exponent < 0)) < nearest_above(links, function)
+    falling = below & (op == CONSTANT) & (gather(constants, tree.arg) < 0)
     each = (
         gather(COST, op)
         + jnp.where(raised, jnp.clip(jnp.abs(tree.arg) - 2, 0, 8) * 0.6, 0)
         + STEEP_COST * steep
+        + POLE_COST * falling
         + NESTING_COST
         * ((function & inner & (op != POW)) | (closed & (nearest_above(links, closed) < nodes)))
         + COMPOUND_COST * (closed & ~divisor)
@@ -94,7 +99,7 @@ def cost(evidence: Evidence, tree: Tree, links: Links, constants: Array) -> Arra
     choice += TWO_ROLES_COST * two_roles.sum()
 
     k = ((op == CONSTANT)[:, None] & (tree.arg[:, None] == indices(count))).any(0).sum()
-    price = CONSTANT_COST * jnp.log(evidence.independent)
+    price = jnp.maximum(CONSTANT_COST * jnp.log(evidence.independent), LEAST_PRICE)
     shape = scaling(tree, links)
     missing = shape.coincidences + jnp.sum(links.root & ~shape.scalable)
     # AICc's correction for few rows. With as many constants as rows any data fits.

@@ -95,7 +95,8 @@ def _pivot(terms: Sum, exponent: Number, outer_is_fitted: bool) -> Term:
         and first.coefficient.value * last.coefficient.value > 0
     )
     plain = all(base.op == VARIABLE for base, _ in last.factors)
-    pivot = last if saturates and plain else first
+    centred = len(terms) == 2 and exponent == Number(2) and not first.factors
+    pivot = last if (saturates or centred) and plain else first
     if not exponent.whole and (pivot.coefficient.value < 0 or abs(exponent.value) > 8):
         return Term(ONE)
     return pivot

@@ -1,21 +1,20 @@
 """Run a search on a table: loop over rounds, spread their lanes over the cores, watch the clock."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import partial
 from time import monotonic
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from jaxsr.fitting.levenberg import SCREEN
 from jaxsr.latent import space as spaces
 from jaxsr.search import rounds
 from jaxsr.search.archive import vacated
 from jaxsr.search.compiled import stage
+from jaxsr.search.cores import blas_on_one_thread, cores
 from jaxsr.search.finalists import as_batch, choose, formula_of, front_of, numeric
 from jaxsr.search.problem import BLOCK, SEARCH_ROWS, Data, Problem, pose
 from jaxsr.search.rounds import Report, State
@@ -51,14 +50,13 @@ def run(
     first fits ends the search as a limit would.
     """
     sample = data.rows(_sample(data, seed))
-    with jax.enable_x64(True), ThreadPoolExecutor(_cores(), "jaxsr-lane") as pool:
+    with jax.enable_x64(True), ThreadPoolExecutor(cores(), "jaxsr-lane") as pool:
         problem = jax.device_put(pose(sample.rows(slice(BLOCK)), settings, max_evaluations))
         watch(None)
         search = _Search(problem, settings, seed, pool)
         deadline = monotonic() + (np.inf if time_limit is None else time_limit)
         try:
-            # After the GP's small solves, the threads of BLAS would spin on the other lanes' cores.
-            with _blas().limit(limits=1):
+            with blas_on_one_thread():
                 stopped = search.run(settings.patience, deadline, watch)
                 if len(sample.y) > BLOCK and stopped == "converged":
                     search.widen(jax.device_put(pose(sample, settings, max_evaluations)))
@@ -136,12 +134,3 @@ def _sample(data: Data, seed: int) -> Any:
     extremes = np.concatenate([data.X.argmin(axis=1), data.X.argmax(axis=1)])[: BLOCK // 4]
     drawn = np.random.default_rng(seed).choice(rows, min(rows, SEARCH_ROWS), replace=False)
     return np.array(list(dict.fromkeys([*extremes.tolist(), *drawn.tolist()]))[:SEARCH_ROWS])
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -89,7 +89,9 @@ def pose_task(data: Data, settings: Settings, signal: np.ndarray | None = None) 
         )
         return laid
 
-    size = magnitudes(data.y if signal is None else signal)
+    size = magnitudes(data.y)
+    # A fitted signal can pass through zero where the data does not, and would pin the fit there.
+    size = size if signal is None else np.maximum(np.abs(signal), size / 3)
     sigma = data.sigma if isinstance(data.sigma, np.ndarray) else np.ones(rows, dtype)
     # With equal geometric means, the two noise models' losses compare as their likelihoods do.
     level = np.exp(np.log(size).mean() - np.log(sigma).mean())

@@ -102,7 +102,7 @@ def _spell(
     bare = leading & np.array([[False], [True]]) & (right > 0)
     square, product = (left == right) & (left > 0), (left != right) & (left > 0)
     one = leading & np.array([[False], [True]]) & (right == 0)
-    words = [
+    words: list[tuple[Array, Any, Any]] = [
         (~bare, jnp.where(one, INTEGER, CONSTANT), 1),
         (right > 0, VARIABLE, gather(columns, right - 1)),
         (square, POWER, 4),

@@ -111,7 +111,7 @@ ADD, SUBTRACT, MULTIPLY, DIVIDE = (CODE[name] for name in "+-*/")
 POWER, SQRT, POW, EXP, LOG = (CODE[name] for name in ("power", "sqrt", "pow", "exp", "log"))
 
 ARITY = np.array([operator.arity for operator in OPERATORS], np.int32)
-# Tables that traced code reads are 32-bit: JAX 0.10 mistypes a 64-bit one once x64 has been toggled.
+# Tables that traced code reads are 32-bit: JAX 0.10 mistypes a 64-bit one when x64 is toggled.
 COST = np.array([operator.cost for operator in OPERATORS], np.float32)
 TRANSCENDENTAL = np.array([operator.transcendental for operator in OPERATORS])
 
