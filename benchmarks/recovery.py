@@ -24,6 +24,7 @@ class Trial(NamedTuple):
     exact: bool
     seconds: float
     evaluations: float
+    proved: bool
     formula: str
 
 
@@ -33,22 +34,22 @@ def trial(tool: str, problem: dict[str, Any], seed: int, options: argparse.Names
     if tool == "operon":
         noise = options.noise * dataset(problem, seed, options.rows, 0.0)[2].std()
         formulas, seconds = operon(names, X, y, max(noise, 1e-6 * y.std()), seed)
-        evaluations = 1e6
+        evaluations, proved = 1e6, False
     else:
         start = time.perf_counter()
         result = jaxsr.discover(
             dict(zip(names, X.T, strict=True)),
             y,
             seed=seed,
-            certify=False,
+            certify=options.certify,
             time_limit=options.time_limit,
             max_evaluations=options.max_evaluations,
             settings=jaxsr.Settings(proposals=tool),
         )
         formulas, evaluations = [result.equation], result.evaluations
-        seconds = time.perf_counter() - start
+        seconds, proved = time.perf_counter() - start, result.certificate.status == "proved"
     recovered, exact, _ = max(judge(problem, formula) for formula in formulas)
-    return Trial(recovered, exact, seconds, evaluations, formulas[0])
+    return Trial(recovered, exact, seconds, evaluations, proved, formulas[0])
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -67,6 +68,7 @@ def main(arguments: list[str] | None = None) -> None:
     add("--noise", type=float, default=0.01, help="as a share of the target's spread")
     add("--time-limit", type=float)
     add("--max-evaluations", type=int)
+    add("--certify", action="store_true", help="prove the constants too, and count the proofs")
     add("--misses", action="store_true", help="print each pick that is not exact")
     options = parser.parse_args(arguments)
     problems = [problem for path in options.problems for problem in json.loads(path.read_text())]
@@ -79,20 +81,21 @@ def main(arguments: list[str] | None = None) -> None:
         for seed in seeds:
             for tool, done in trials.items():
                 done.append(last := trial(tool, problem, seed, options))
-                if options.misses and not last.exact:
-                    verdict = "surplus" if last.recovered else "missed"
+                if options.misses and not (last.exact and last.proved == options.certify):
+                    verdict = "open" if last.exact else "surplus" if last.recovered else "missed"
                     print(
                         f"{tool} {verdict} {problem['id']} seed {seed}: {last.formula}", flush=True
                     )
 
-    print("| Tool | Runs | Recovered | Exact | Median s | Mean s | Median evaluations |")
-    print("| --- " * 7 + "|")
+    print("| Tool | Runs | Recovered | Exact | Median s | Mean s | Median evaluations | Proved |")
+    print("| --- " * 8 + "|")
     for tool, done in trials.items():
-        recovered, exact, seconds, evaluations, _ = zip(*done, strict=True)
+        recovered, exact, seconds, evaluations, proved, _ = zip(*done, strict=True)
         print(
             f"| {tool} | {len(done)} | {sum(recovered)} ({np.mean(recovered):.1%}) "
             f"| {sum(exact)} ({np.mean(exact):.1%}) | {np.median(seconds):.2f} "
-            f"| {np.mean(seconds):.2f} | {np.median(evaluations):,.0f} |"
+            f"| {np.mean(seconds):.2f} | {np.median(evaluations):,.0f} "
+            f"| {sum(proved) if options.certify else ''} |"
         )
 
 

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +20,9 @@ class _Parser(argparse.ArgumentParser):
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status."""
     try:
-        options = vars(_parser().parse_args(arguments))
+        options = vars(
+            _parser().parse_args(_joined(sys.argv[1:] if arguments is None else arguments))
+        )
         print(_run(options), flush=True)
     except InputError as error:
         print("jaxsr: " + " ".join(str(error).splitlines()), file=sys.stderr)
@@ -31,6 +34,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     return 0
+
+
+def _joined(arguments: Sequence[str]) -> list[str]:
+    """Attach values that may begin with a minus, which argparse would take for options."""
+    joined: list[str] = []
+    for argument in arguments:
+        if joined and joined[-1] in ("--formula", "--bounds", "--operators"):
+            argument = f"{joined.pop()}={argument}"
+        joined.append(argument)
+    return joined
 
 
 def _run(options: dict[str, Any]) -> str:
@@ -67,6 +80,13 @@ def _parser() -> argparse.ArgumentParser:
     fit.add_argument("file", type=Path, help="a CSV or TSV file with a header")
     fit.add_argument("--target", required=True, metavar="COLUMN", help="the column to explain")
     fit.add_argument("--features", metavar="A,B", type=_names, help="the columns to use (all)")
+    fit.add_argument("--formula", help="what is known, such as 'k*exp(-E/T)*f(A, B)'")
+    fit.add_argument(
+        "--bounds",
+        type=_bounds,
+        metavar="K=0:10,...",
+        help="on a formula's constants, or LOW:HIGH on all; an empty side is no bound",
+    )
     for command in (demo, fit):
         add = command.add_argument
         add("--json", action="store_true", help="print the result as JSON")
@@ -83,15 +103,32 @@ def _parser() -> argparse.ArgumentParser:
             default=True,
             const=True,
             metavar="SECONDS",
-            help="or true or false; this version reports the proof as skipped",
+            help="for the proof of the constants (3), or true or false",
         )
         add("--no-certify", dest="certify", action="store_false")
+        add("--solver", help="a Pyomo solver, such as scip or baron, to do the whole proof")
         add("--progress", action=argparse.BooleanOptionalAction, help="(on a terminal)")
     return parser
 
 
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _bounds(text: str) -> Any:
+    def pair(ends: str) -> tuple[float | None, ...]:
+        low, high = re.split("[:,]", ends.strip(" ,()[]"))
+        return tuple(float(end) if end.strip() else None for end in (low, high))
+
+    first, *named = re.split(r"(\w+)\s*=", text)
+    try:
+        if not named:
+            return pair(text)
+        if not first.strip():
+            return dict(zip(named[::2], map(pair, named[1::2]), strict=True))
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not like K=0:10,n=1: or -50:50")
 
 
 def _switch_or_seconds(text: str) -> bool | float:

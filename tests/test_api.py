@@ -26,7 +26,7 @@ def test_a_rate_law_is_found_and_reported_consistently(result):
     report = json.loads(json.dumps(result.to_dict(), allow_nan=False))
     assert is_exactly(result, LAW, TABLE)
     assert (report["noise"], report["stopped"]) == ("constant", "converged")
-    assert report["certificate"]["status"] == "skipped"
+    assert report["certificate"]["status"] == "proved"
     residuals = values(report["equations"]["rate"], TABLE) - RATE
     assert report["rss"] == pytest.approx(residuals @ residuals)
     assert report["mae"] == pytest.approx(np.abs(residuals).mean())
@@ -147,6 +147,9 @@ def test_a_large_table_is_fitted_on_all_its_rows_and_shows_a_faint_term():
         ({"time_limit": float("nan")}, "time_limit must be"),
         ({"max_evaluations": 2.5}, "max_evaluations must be"),
         ({"loss": "huber"}, "loss must be"),
+        ({"bounds": (3, 1)}, "lower <= upper"),
+        ({"bounds": {"K": (0, 1)}}, "only a formula's own constants"),
+        ({"solver": "nonesuch"}, "'nonesuch' is not installed"),
         ({"certify": "yes"}, "certify must be"),
         ({"operators": ["*", "exq"]}, "did you mean 'exp'"),
         ({"operators": ["+"]}, "must include '\\*'"),

@@ -74,7 +74,18 @@ def test_a_law_out_of_reach_gives_a_finite_formula():
 def test_two_processes_print_the_same_json(tmp_path):
     y = [0, 0.02, 0.06, 0.17, 0.38, 0.62, 0.82, 0.92, 0.96, 0.98]
     pd.DataFrame({"t": range(10), "y": y}).to_csv(tmp_path / "s.csv", index=False)
-    command = [sys.executable, "-m", "jaxsr", "fit", tmp_path / "s.csv", "--target", "y", "--json"]
+    command = [
+        sys.executable,
+        "-m",
+        "jaxsr",
+        "fit",
+        tmp_path / "s.csv",
+        "--target",
+        "y",
+        "--json",
+        "--certify",
+        "300",
+    ]
     first, second = (subprocess.run(command, capture_output=True, check=True).stdout for _ in "12")
     assert b'"equations"' in first
     assert first == second

@@ -8,9 +8,9 @@ from jaxtyping import Bool, Float
 
 from jaxsr.fitting.objective import Objective
 from jaxsr.trees.interpreter import blank_tape, forward
-from jaxsr.trees.links import link
+from jaxsr.trees.links import Links, link
 from jaxsr.trees.loops import gather, put, take
-from jaxsr.trees.operators import DIVIDE, POWER, SQRT
+from jaxsr.trees.operators import DIVIDE, POWER, SQRT, VARIABLE
 from jaxsr.trees.postfix import Tree
 
 
@@ -18,6 +18,7 @@ class Domain(NamedTuple):
     """What a formula may be made of, and where it has to be defined."""
 
     allowed: Bool[Array, " operators"]
+    reach: Bool[Array, "trees columns"]  # the columns that each tree may use
     probes: Float[Array, "blocks columns rows"]  # points between the rows of the data
 
 
@@ -26,10 +27,16 @@ def spellable(domain: Domain, tree: Tree) -> Bool[Array, " nodes"]:
     return gather(domain.allowed, tree.op) & (domain.allowed[DIVIDE] | ~_divides(tree))
 
 
+def permitted(domain: Domain, tree: Tree, links: Links) -> Bool[Array, ""]:
+    """Whether every operator is allowed, and every tree keeps to its own columns."""
+    reaches = gather(domain.reach.ravel(), links.owner * domain.reach.shape[1] + tree.arg)
+    return jnp.all(spellable(domain, tree) & (reaches | (tree.op != VARIABLE)))
+
+
 def admissible(
     domain: Domain, objective: Objective, tree: Tree, constants: Float[Array, " constants"]
 ) -> Bool[Array, ""]:
-    """Whether the operators are allowed, every node is finite, and no pole lies among the data.
+    """Whether the tree is permitted, every node is finite, and no pole lies among the data.
 
     A divisor that takes both signs at the rows and probes is zero somewhere between them. A
     root or logarithm of such an operand is not finite to begin with.
@@ -52,7 +59,7 @@ def admissible(
     start = jnp.zeros_like(tree.op), blank_tape(tree, objective.X[0])
     signs, _ = lax.fori_loop(jnp.int32(0), objective.blocks + len(domain.probes), sweep, start)
     pole = _divides(tree) & (jnp.roll(signs, 1) == 3)
-    return jnp.all(spellable(domain, tree) & (signs < 4) & ~pole)
+    return permitted(domain, tree, links) & jnp.all((signs < 4) & ~pole)
 
 
 def _divides(tree: Tree) -> Bool[Array, " nodes"]:

@@ -1,17 +1,18 @@
 """Starting values for a tree that has no parent to take them from, at any scale of data."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import logit
 from jaxtyping import Float
 
-from jaxsr.trees.links import link, nearest_above, parent_op
-from jaxsr.trees.loops import compact, gather, indices, put, take
+from jaxsr.trees.links import last_use, link, nearest_above, parent_op
+from jaxsr.trees.loops import gather, indices, put, take
 from jaxsr.trees.operators import (
     ADD,
     ARITY,
     CODE,
-    CONSTANT,
     EXP,
     MULTIPLY,
     POW,
@@ -29,11 +30,12 @@ def guess(
     size: Float[Array, ""],
     draws: Float[Array, "3 nodes"],
     count: int,
+    wildness: Any = 1.0,
 ) -> Float[Array, " constants"]:
     """Choose constants that make a sum's terms alike, arguments near 1 and the output near `size`.
 
     Sizes are logarithms, and a column's is that of a row drawn at random, so that repeated guesses
-    cover data that spans decades. `draws` are uniform, and constants are numbered in order of use.
+    cover data that spans decades. `draws` are uniform, and `wildness` widens the scatter.
     """
     op, links = tree.op, link(tree)
     nodes, rows = len(op), X.shape[1]
@@ -70,8 +72,8 @@ def guess(
     wanted = lax.fori_loop(jnp.int32(0), links.length, descend, sizes)
     within = gather(op, nearest_above(links, (op != ADD) & (op != MULTIPLY)))
     waves = (within == CODE["sin"]) | (within == CODE["cos"])
-    spread = jnp.clip(0.4 * logit(draws[1]), -2, 2) + jnp.where(waves, 1.0, 0.0)
+    spread = wildness * jnp.clip(0.4 * logit(draws[1]), -2, 2) + jnp.where(waves, 1.0, 0.0)
     values = jnp.exp(jnp.where((above == POW) & ~is_first, spread / 2, wanted + spread))
     negative = draws[2] < jnp.select([within == EXP, within == POWER], [0.75, 0.15], 0.25)
     values = jnp.where(negative, -values, values).astype(X.dtype)
-    return gather(values, compact(op == CONSTANT, count))
+    return gather(values, last_use(tree, count))

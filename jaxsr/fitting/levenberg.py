@@ -9,9 +9,9 @@ from jaxtyping import Bool, Float, Int
 from jaxsr.fitting.linearisation import Program, finite, gram, linearise, solve
 from jaxsr.fitting.objective import Objective
 from jaxsr.trees.interpreter import Tape, blank_tape
-from jaxsr.trees.links import nearest_above, product_head
+from jaxsr.trees.links import last_use, nearest_above, product_head
 from jaxsr.trees.loops import choose, gather, indices
-from jaxsr.trees.operators import ADD, CONSTANT, EXP, MULTIPLY, POW, SUBTRACT
+from jaxsr.trees.operators import ADD, EXP, MULTIPLY, POW, SUBTRACT
 
 
 class Effort(NamedTuple):
@@ -129,13 +129,12 @@ def absolute_weights(residual: Array, softness: Any) -> Array:
 
 
 def _roles(
-    program: Program, size: int, reserved: int
+    program: Program, size: int, reserved: Any
 ) -> tuple[Bool[Array, " constants"], Bool[Array, "constants constants"]]:
     """Which constants are under only sums and products, and which scale another's exponential."""
     tree, links = program.tree, program.links
     op, nodes = tree.op, len(tree.op)
-    holds = (op == CONSTANT)[:, None] & (tree.arg[:, None] == indices(size))
-    node = jnp.max(jnp.where(holds, indices(nodes)[:, None], -1), axis=0)
+    node = last_use(tree, size)
     curved = (op != ADD) & (op != SUBTRACT) & (op != MULTIPLY)
     outermost = gather(nearest_above(links, curved), node) == nodes
     head = product_head(tree, links)

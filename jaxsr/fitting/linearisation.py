@@ -36,7 +36,7 @@ class Linearisation(NamedTuple):
     push: Callable[[Array, Array], Array]  # changes of (outputs, constants) -> of the residuals
 
 
-def prepare(tree: Tree, reserved: int = 0, every_adjoint: bool = False) -> Program:
+def prepare(tree: Tree, reserved: Any = 0, every_adjoint: bool = False) -> Program:
     """Plan the sweeps. A fit needs adjoints only on the way to the constants."""
     links, constant = link(tree), tree.op == CONSTANT
     return Program(
@@ -45,7 +45,7 @@ def prepare(tree: Tree, reserved: int = 0, every_adjoint: bool = False) -> Progr
         route(tree, links, every_adjoint or subtree_has(links, constant)),
         places=compact(constant, len(constant)),
         uses=jnp.sum(constant, dtype=jnp.int32),
-        width=jnp.max(jnp.where(constant, tree.arg + 1, 0), initial=reserved),
+        width=jnp.maximum(jnp.max(jnp.where(constant, tree.arg + 1, 0)), reserved),
     )
 
 

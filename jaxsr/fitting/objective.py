@@ -53,8 +53,12 @@ class Objective:
     bounds: Bounds
     outer: Partial = field(default_factory=lambda: Partial(_trees_alone))
     linear: Partial = field(default_factory=lambda: Partial(_row_by_row))
+    reserved: Any = field(
+        default_factory=np.int32
+    )  # how many of the first constants are `outer`'s own
     trees: int = field(default=1, metadata={"static": True})
-    reserved: int = field(default=0, metadata={"static": True})  # first constants: `outer`'s own
+    # Whether `outer` and `linear` are known to hold nothing that a CPU kernel cannot.
+    kernel_safe: bool = field(default=False, metadata={"static": True})
     absolute: bool = field(default=False, metadata={"static": True})  # else squared loss
 
     @property

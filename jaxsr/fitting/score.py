@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from jaxsr.trees.links import Links, nearest_above, subtree_has
+from jaxsr.trees.links import Links, last_use, nearest_above, subtree_has
 from jaxsr.trees.loops import gather, indices, take
 from jaxsr.trees.operators import (
     ADD,
@@ -98,7 +98,7 @@ def cost(evidence: Evidence, tree: Tree, links: Links, constants: Array) -> Arra
     choice = jnp.log(evidence.columns) * (columns + 0.5 * variable.sum())
     choice += TWO_ROLES_COST * two_roles.sum()
 
-    k = ((op == CONSTANT)[:, None] & (tree.arg[:, None] == indices(count))).any(0).sum()
+    k = jnp.sum(last_use(tree, count) >= 0)
     price = jnp.maximum(CONSTANT_COST * jnp.log(evidence.independent), LEAST_PRICE)
     shape = scaling(tree, links)
     missing = shape.coincidences + jnp.sum(links.root & ~shape.scalable)

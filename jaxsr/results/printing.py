@@ -9,6 +9,7 @@ from jaxsr.trees.operators import (
     DIVIDE,
     INTEGER,
     MULTIPLY,
+    NUMBER,
     OPERATORS,
     POW,
     POWER,
@@ -61,11 +62,21 @@ def _write(
             return _Text(names[arg], _ATOM)
         if op in (CONSTANT, INTEGER):
             return literal(number(float(formula.constants[arg])) if op == CONSTANT else str(arg))
+        if op == NUMBER:
+            return literal(number(formula.numbers[arg]))
         a, b = operands[0], operands[-1]
+        negated = (
+            _Text(b.text[1:], _PRODUCT) if b.text[0] == "-" and b.binding == _PRODUCT else None
+        )
+        if op == MULTIPLY and a.text == "-1" and negated:
+            return negated
         if op in (ADD, SUBTRACT):
+            op, b = (ADD + SUBTRACT - op, negated) if negated else (op, b)
             return _Text(f"{a.text} {OPERATORS[op].name} {b.at(_PRODUCT)}", _SUM)
         if op == MULTIPLY and a.text in ("1", "-1"):
             return _Text(a.text[:-1] + b.at(_POWER), _PRODUCT)
+        if op == MULTIPLY and not negated:
+            return _Text(a.at(_PRODUCT) + times + b.at(_PRODUCT), _PRODUCT)
         if op in (MULTIPLY, DIVIDE):
             return _Text(
                 a.at(_PRODUCT) + (times if op == MULTIPLY else over) + b.at(_POWER), _PRODUCT

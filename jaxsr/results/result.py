@@ -2,24 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxsr.certify.certificate import Certificate
 from jaxsr.errors import InputError
-from jaxsr.results.printing import pretty, python, short
+from jaxsr.fitting.uncertainty import Uncertainty
+from jaxsr.results.printing import pretty, python
+from jaxsr.results.summary import summary
 from jaxsr.tables.columns import columns_of, numbers
 from jaxsr.tables.names import find
 from jaxsr.tables.selection import Selection
 from jaxsr.trees.operators import VARIABLE
 from jaxsr.trees.postfix import Formula, compute
-
-_STOPS = {
-    "time_limit": "The time limit stopped the search.",
-    "max_evaluations": "The limit on evaluations stopped the search.",
-    "interrupted": "Interrupted: this is the best formula so far.",
-}
 
 
 class Entry(NamedTuple):
@@ -30,35 +26,46 @@ class Entry(NamedTuple):
     rss: float
 
 
+class Law(NamedTuple):
+    """The answer, and what is known of its constants."""
+
+    formula: Formula
+    names: list[str]  # of its constants
+    functions: dict[str, Formula]  # what was found for a user's unknown functions
+    merged: dict[str, int]  # a user's constants that were redundant, and the values they were given
+    uncertainty: Uncertainty
+    certificate: Certificate
+
+
+class Search(NamedTuple):
+    """How the answer was come by."""
+
+    others: Sequence[Formula]  # the other finalists
+    losses: Sequence[float]  # what the answer and each of them minimised
+    proportional: bool
+    evaluations: int
+    stopped: str
+
+
 class Result:
-    """The law that was found, how well it fits, and the best formula of each size.
+    """The law that was found, how well it fits, and what was proved of it.
 
     Attributes:
         target: The name of the column that it explains.
         symbols: Each feature's header, and the name that formulas use for it.
         rss, mae: The residual sum of squares and the mean absolute error, in the target's units.
         noise: "constant" or "proportional", or "given" for a sigma of each row.
+        certificate: Its `status`, `loss`, `lower_bound`, `gap`, `box` and `solver`.
         evaluations: How many structures had their constants fitted.
         stopped: "converged", "time_limit", "max_evaluations" or "interrupted".
     """
 
-    def __init__(
-        self,
-        data: Selection,
-        formulas: Sequence[Formula],
-        *,
-        stopped: str,
-        certify: bool,
-        losses: Sequence[float] = (0.0,),
-        proportional: bool = False,
-        evaluations: int = 0,
-    ) -> None:
-        """`formulas` are the finalists, the answer first, and `losses` what each one minimised."""
-        self._data, self._formulas, self._losses, self._certify = data, formulas, losses, certify
-        self._formula, self._names = formulas[0], list(data.symbols.values())
-        self.target, self.symbols = data.target, data.symbols
-        self.evaluations, self.stopped = evaluations, stopped
-        self.noise = "proportional" if proportional else "constant"
+    def __init__(self, data: Selection, law: Law, search: Search) -> None:
+        self._data, self._law, self._search = data, law, search
+        self._formula, self._names = law.formula, list(data.symbols.values())
+        self.target, self.symbols, self.certificate = data.target, data.symbols, law.certificate
+        self.evaluations, self.stopped = search.evaluations, search.stopped
+        self.noise = "proportional" if search.proportional else "constant"
         if isinstance(data.sigma, np.ndarray):
             self.noise = "given"
         residuals = self._residuals(self._formula)
@@ -71,22 +78,20 @@ class Result:
 
     @property
     def constants(self) -> dict[str, float]:
-        """The independent constants, named c1, c2, ... in the order in which they are written."""
-        names = (name for n in count(1) if (name := f"c{n}") not in self._names)
-        return dict(zip(names, self._formula.constants.tolist(), strict=False))
+        """The independent constants: a formula's own by name, and then c1, c2, ... as written."""
+        return dict(zip(self._law.names, self._formula.constants.tolist(), strict=True))
 
     @cached_property
     def front(self) -> list[Entry]:
         """The answer, and each formula that fits better than all those of fewer nodes."""
-        sizes = [formula.size for formula in self._formulas]
+        formulas, losses = [self._formula, *self._search.others], self._search.losses
+        sizes = [formula.size for formula in formulas]
         entries: list[Entry] = []
         best = np.inf
-        for i in sorted(range(len(sizes)), key=lambda i: (sizes[i], i > 0, self._losses[i])):
-            if i == 0 or (
-                self._losses[i] < best and not (entries and entries[-1].size == sizes[i])
-            ):
-                residuals, best = self._residuals(self._formulas[i]), min(best, self._losses[i])
-                entries.append(Entry(self._formulas[i], sizes[i], float(residuals @ residuals)))
+        for i in sorted(range(len(sizes)), key=lambda i: (sizes[i], i > 0, losses[i])):
+            if i == 0 or (losses[i] < best and not (entries and entries[-1].size == sizes[i])):
+                residuals, best = self._residuals(formulas[i]), min(best, losses[i])
+                entries.append(Entry(formulas[i], sizes[i], float(residuals @ residuals)))
         return entries
 
     def predict(self, table: Any) -> np.ndarray:
@@ -113,9 +118,12 @@ class Result:
         """The law as a SymPy expression in the symbols of `symbols`."""
         import sympy
 
-        constants = [sympy.Float(value, 17) for value in self._formula.constants]
+        tree, values, written = self._formula
+        constants, fixed = (
+            [sympy.Float(v, 17) for v in each] for each in (values.tolist(), written)
+        )
         variables = [sympy.Symbol(name) for name in self._names]
-        return compute(self._formula.tree, constants, variables, sympy, sympy.Integer)[0]
+        return compute(tree, constants, variables, sympy, sympy.Integer, fixed)[0]
 
     def latex(self) -> str:
         """The law's right-hand side in LaTeX, to four digits."""
@@ -126,11 +134,26 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything as plain data, as `--json` prints it."""
-        reason = "this version proves nothing yet" if self._certify else "not asked for"
+        law, errors = self._law, self._law.uncertainty
+        constants = {
+            name: {
+                "value": value,
+                "std": _finite(errors.std[k]),
+                "interval": [_finite(value + side * errors.margin[k]) for side in (-1, 1)],
+                "determined": bool(errors.determined[k]),
+            }
+            for k, (name, value) in enumerate(self.constants.items())
+        }
         return {
             "equations": {self.target: self.equation},
             "symbols": dict(self.symbols),
-            "constants": {name: {"value": value} for name, value in self.constants.items()},
+            "functions": {name: python(body, self._names) for name, body in law.functions.items()},
+            "constants": constants,
+            "correlations": {
+                name: dict(zip(law.names, map(_finite, row), strict=True))
+                for name, row in zip(law.names, errors.correlations, strict=True)
+            },
+            "merged": dict(law.merged),
             "rss": self.rss,
             "mae": self.mae,
             "noise": self.noise,
@@ -140,7 +163,7 @@ class Result:
                 "rows": self._data.rows_left_out,
                 "columns": dict(self._data.columns_left_out),
             },
-            "certificate": {"status": "skipped", "reason": reason},
+            "certificate": self.certificate.to_dict(),
             "front": [
                 {"equations": {self.target: python(formula, self._names)}, "size": size, "rss": rss}
                 for formula, size, rss in self.front
@@ -151,29 +174,18 @@ class Result:
         return f"{self.target} = {pretty(self._formula, self._names)}"
 
     def __str__(self) -> str:
-        data, tree = self._data, self._formula.tree
+        front = [
+            (f is self._formula, size, rss, pretty(f, self._names)) for f, size, rss in self.front
+        ]
+        tree = self._formula.tree
         used = {self._names[i] for i in tree.arg[tree.op == VARIABLE]}
-        notes = [
+        lines = [
+            f"{name} = {pretty(body, self._names)}" for name, body in self._law.functions.items()
+        ]
+        lines += [
             f"{s} is {header!r}" for header, s in self.symbols.items() if s != header and s in used
         ]
-        notes += [
-            f"{len(data.y):,} rows, RSS {short(self.rss)}, mean absolute error {short(self.mae)}, "
-            f"{self.noise} noise",
-            f"{self.evaluations:,} formulas fitted; the constants are not certified",
-        ]
-        if data.rows_left_out:
-            notes += [f"Rows left out for an empty or infinite value: {data.rows_left_out:,}"]
-        notes += [
-            f"Column left out: {name!r} ({why})" for name, why in data.columns_left_out.items()
-        ]
-        notes += [_STOPS[self.stopped]] if self.stopped in _STOPS else []
-        front = [
-            f"{'>' if formula is self._formula else ' '} {size:4} {short(rss):>10}  "
-            + pretty(formula, self._names)
-            for formula, size, rss in self.front
-        ]
-        heading = f"  size {'RSS':>10}  best formula of that size"
-        return "\n".join([repr(self), "", *(f"  {note}" for note in notes), "", heading, *front])
+        return summary(repr(self), lines, self.to_dict(), len(self._data.y), front)
 
     def _residuals(self, formula: Formula) -> np.ndarray:
         return formula(self._data.X, len(self._data.y)) - self._data.y
@@ -181,3 +193,8 @@ class Result:
 
 def _is_record(table: Any) -> bool:
     return bool(getattr(getattr(table, "dtype", None), "names", None))
+
+
+def _finite(value: float) -> float | None:
+    """JSON has no infinity."""
+    return float(value) if np.isfinite(value) else None

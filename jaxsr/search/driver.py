@@ -12,13 +12,14 @@ import numpy as np
 from jaxsr.fitting.levenberg import SCREEN
 from jaxsr.latent import space as spaces
 from jaxsr.search import rounds
-from jaxsr.search.archive import vacated
+from jaxsr.search.archive import Candidate, vacated
 from jaxsr.search.compiled import stage
 from jaxsr.search.cores import blas_on_one_thread, cores
 from jaxsr.search.finalists import as_batch, choose, formula_of, front_of, numeric
-from jaxsr.search.problem import BLOCK, SEARCH_ROWS, Data, Problem, pose
+from jaxsr.search.problem import BLOCK, SEARCH_ROWS, Data, Problem, pose, screening_order
 from jaxsr.search.rounds import Report, State
 from jaxsr.search.screening import screen
+from jaxsr.search.stand_ins import stand_ins
 from jaxsr.settings import Settings
 from jaxsr.trees.postfix import Formula
 
@@ -32,6 +33,7 @@ class Found(NamedTuple):
     formulas: list[Formula]  # the answer first
     losses: list[float]
     proportional: bool
+    weights: np.ndarray  # of the rows, in the loss that the answer minimises
     evaluations: int
     stopped: str
 
@@ -49,17 +51,26 @@ def run(
     `watch` gets None before any compilation, and a status after each round. An interrupt after the
     first fits ends the search as a limit would.
     """
-    sample = data.rows(_sample(data, seed))
+    sample = data.rows(screening_order(data.X, seed, SEARCH_ROWS))
     with jax.enable_x64(True), ThreadPoolExecutor(cores(), "jaxsr-lane") as pool:
-        problem = jax.device_put(pose(sample.rows(slice(BLOCK)), settings, max_evaluations))
         watch(None)
-        search = _Search(problem, settings, seed, pool)
+        first = sample.rows(slice(BLOCK))
+        starts = first.outer and stand_ins(first, settings, seed)
+
+        def posed(rows: Data) -> Problem:
+            problem = pose(rows, settings, max_evaluations)
+            if rows.outer and starts:
+                levels = starts.constants[0, rows.outer.constants :][: len(problem.sizes)]
+                problem = problem._replace(sizes=np.log(np.abs(levels) + (levels == 0)))
+            return jax.device_put(problem)
+
+        search = _Search(posed(first), settings, seed, pool, starts)
         deadline = monotonic() + (np.inf if time_limit is None else time_limit)
         try:
             with blas_on_one_thread():
                 stopped = search.run(settings.patience, deadline, watch)
                 if len(sample.y) > BLOCK and stopped == "converged":
-                    search.widen(jax.device_put(pose(sample, settings, max_evaluations)))
+                    search.widen(posed(sample))
                     # These rounds are dearer, and need only find what the first rows hid.
                     stopped = search.run(settings.patience / 6, deadline, watch)
             return search.conclude(data, stopped)
@@ -70,7 +81,14 @@ def run(
 class _Search:
     """`rounds.init` and `rounds.step`, with each lane's stages called from a thread of its own."""
 
-    def __init__(self, problem: Problem, settings: Settings, seed: int, pool: Any) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        settings: Settings,
+        seed: int,
+        pool: Any,
+        starts: Candidate | None = None,
+    ) -> None:
         self.problem, self.settings, self.pool = problem, settings, pool
         self.space, self.effort = spaces.load(), jax.device_put(numeric(SCREEN))
         key = np.array(divmod(seed, 2**32), np.uint32)
@@ -85,7 +103,9 @@ class _Search:
         self.restock = stage(rounds.restock, state, report.outcome)
         for each in (self.ask_edits, self.ask_proposals, self.tell):
             each.compiling.result()
-        self.state = self._refill(*begin(problem, self.space, key))
+        state, batch = begin(problem, self.space, key)
+        batch = batch if starts is None else as_batch(starts)
+        self.simplest, self.state = jax.device_get(batch.candidate), self._refill(state, batch)
 
     def run(self, patience: float, deadline: float, watch: Callable[[Status], None]) -> str:
         """Do rounds, and say what stopped them."""
@@ -103,12 +123,14 @@ class _Search:
     def widen(self, problem: Problem) -> None:
         """Go on with more rows, from the front so far."""
         self.problem = problem
-        self.state = self._refill(self.state, as_batch(front_of(self.state.archive)))
+        self.state = self._refill(self.state, as_batch(front_of(self.state.archive, self.simplest)))
 
     def conclude(self, data: Data, stopped: str) -> Found:
         """Choose the answer on all the rows."""
-        formulas, losses, proportional = choose(data, self.state.archive, self.settings)
-        return Found(formulas, losses, proportional, int(self.state.evaluations), stopped)
+        formulas, losses, proportional, weights = choose(
+            data, self.state.archive, self.simplest, self.settings
+        )
+        return Found(formulas, losses, proportional, weights, int(self.state.evaluations), stopped)
 
     def _refill(self, state: State, batch: Any) -> State:
         nobody = vacated(jax.device_get(state.archive.entries))
@@ -124,13 +146,3 @@ class _Search:
             outcome = self.screen(problem.task, batch, state.archive.entries, self.effort)
             outcome.score.block_until_ready()
             return Report(batch, outcome, tried)
-
-
-def _sample(data: Data, seed: int) -> Any:
-    """The rows to search on, in random order after those that hold each column's extremes."""
-    rows = len(data.y)
-    if rows <= BLOCK:
-        return slice(None)
-    extremes = np.concatenate([data.X.argmin(axis=1), data.X.argmax(axis=1)])[: BLOCK // 4]
-    drawn = np.random.default_rng(seed).choice(rows, min(rows, SEARCH_ROWS), replace=False)
-    return np.array(list(dict.fromkeys([*extremes.tolist(), *drawn.tolist()]))[:SEARCH_ROWS])

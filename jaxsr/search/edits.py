@@ -1,5 +1,6 @@
 """The children of one fitted tree: terms and factors grown, parts pruned, exponents moved."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -63,7 +64,7 @@ def children(
 ) -> tuple[Candidate, Float[Array, " children"]]:
     """The most promising children and their priorities. `adventure` shakes up the ranking."""
     objective = problem.task.objective
-    program = kernel(lambda tree: prepare(tree, objective.reserved, True), native)(parent.tree)
+    program = kernel(partial(prepare, every_adjoint=True), native)(parent.tree, objective.reserved)
     draws = jax.random.uniform(key, (4, library.CAPACITY), parent.constants.dtype, 1e-9)
     gumbel = -jnp.log(-jnp.log(draws))
 
@@ -71,6 +72,8 @@ def children(
     terms = _terms(problem, program, parent, gumbel[1], gumbel[2])
     gain = gains(objective, program, parent, sites, (terms.tree, terms.constants), native)
     shaken = terms.cost - adventure * gumbel[3, : len(terms.cost)]
+    reach = gather(problem.task.domain.reach, gather(program.links.owner, sites.node))
+    usable = usable[:, None] & (reach[:, terms.columns] | (terms.columns < 0)).all(axis=2)
     picks = _pick(problem, gain, sites, usable, shaken)
     moves = kernel(_moves, native)(problem, program, parent, terms, picks, draws[0, -4 * WILD :])
     moves, undo = gather(moves[0], lowest(moves[0].priority, CHILDREN)), moves[1]
@@ -96,7 +99,7 @@ def _terms(
     uses = (
         variable[:, None] & (tree.arg[:, None] == indices(problem.task.objective.X.shape[1]))
     ).any(0)
-    strangers = jnp.sum(~gather(uses, stock.columns), axis=1)
+    strangers = jnp.sum(~gather(uses, stock.columns) & (stock.columns >= 0), axis=1)
     bare = stock.tree.op[:, 1] == PAD
     rank = jnp.where(bare, -9, 0.2 * stock.cost + strangers) - for_library
     drawn = gather(stock, lowest(jnp.where(stock.cost < jnp.inf, rank, jnp.inf), LIBRARY_TERMS))
@@ -120,7 +123,7 @@ def _terms(
         Tree(op.astype(jnp.int32), arg.astype(jnp.int32)),
         jnp.tile(parent.constants, (OWN_TERMS, 1)),
         jnp.where(real, cost, jnp.inf).astype(drawn.cost.dtype),
-        drawn.columns[:OWN_TERMS],
+        jnp.stack([column, column], axis=1),
     )
     return concatenate([drawn, own])
 
@@ -138,7 +141,7 @@ class _Picks(NamedTuple):
 def _pick(problem: Problem, gain: Gains, sites: Sites, usable: Array, cost: Array) -> _Picks:
     rows = jnp.minimum(TEMPERS, problem.task.evidence.independent).astype(jnp.float32)
     change = rows[:, None, None] * jnp.log(gain.left.astype(jnp.float32)) + cost.astype(jnp.float32)
-    change = jnp.where(usable[:, None] & ~jnp.isnan(change), change, jnp.inf)
+    change = jnp.where(usable & ~jnp.isnan(change), change, jnp.inf)
     term, best = change.argmin(axis=2).astype(jnp.int32), change.min(axis=2)
     ranked = lowest(
         jnp.where(sites.multiplies == np.array([0, 1])[:, None, None], best, jnp.inf), ADDED

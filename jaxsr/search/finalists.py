@@ -5,24 +5,28 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxsr.errors import InputError
+from jaxsr.fitting.admissible import admissible
 from jaxsr.fitting.levenberg import POLISH, SCREEN, Effort
 from jaxsr.fitting.score import PROPORTIONAL_NOISE
 from jaxsr.search.archive import Archive, Candidate, Scored, vacated
 from jaxsr.search.compiled import stage
-from jaxsr.search.problem import SEARCH_ROWS, Data, Task, pose_task
+from jaxsr.search.problem import SEARCH_ROWS, Data, Task, noise_weights, pose_task
 from jaxsr.search.screening import BATCH, SURVIVORS, Batch, screen
 from jaxsr.settings import Settings
-from jaxsr.trees.postfix import Formula, spell
+from jaxsr.trees.loops import jitted
+from jaxsr.trees.operators import SEARCHABLE
+from jaxsr.trees.postfix import Formula, nodes_of, pack
 
 BEYOND = 20.0  # by how much a finalist may cost more than the best
 MOST_DISCOUNT = 8.0
 
 
 def choose(
-    data: Data, archive: Archive, settings: Settings
-) -> tuple[list[Formula], list[float], bool]:
-    """The finalists with the answer first, their losses, and whether the noise is proportional."""
-    finalists, rows = front_of(archive), len(data.y)
+    data: Data, archive: Archive, fallback: Candidate, settings: Settings
+) -> tuple[list[Formula], list[float], bool, np.ndarray]:
+    """The finalists (the answer first), their losses, if noise is proportional, the weights."""
+    finalists, rows = front_of(archive, fallback), len(data.y)
     noise = finalists.noise[0]
     proportional = bool(noise == PROPORTIONAL_NOISE)
     nobody = vacated(jax.device_get(archive.entries))
@@ -35,26 +39,24 @@ def choose(
             scored, np.argsort(scored.score, kind="stable")[: np.sum(scored.score < np.inf)]
         )
 
-    def signal(scored: Scored) -> np.ndarray:
-        return formula_of(scored, 0)(data.X, rows)
-
-    task = jax.device_put(pose_task(data, settings))
+    task, signal = jax.device_put(pose_task(data, settings)), None
     scored = refit(
         task, finalists, SCREEN if rows > SEARCH_ROWS else POLISH._replace(iterations=40)
     )
+    if not len(scored.cost):
+        raise InputError("no formula was found that is finite on every row")
     if proportional:
         # Weights from the measured values favour those that came out low; the fitted ones do not.
-        task = jax.device_put(pose_task(data, settings, signal(scored)))
+        signal = data.predict(formula_of(scored, 0))
+        task = jax.device_put(pose_task(data, settings, signal))
         scored = refit(task, scored.candidate, SCREEN)
-
-    weights = np.asarray(task.objective.weights)[noise].ravel()[:rows]
+    weights, head = noise_weights(data, signal)[noise], data.rows(slice(SEARCH_ROWS))
 
     def discount(place: int) -> float:
-        errors = formula_of(scored, place)(data.X[:, :SEARCH_ROWS], len(head)) - head
+        errors = head.predict(formula_of(scored, place)) - head.y
         return _discount(weights[:SEARCH_ROWS] * errors, data.absolute)
 
     # From the simplest up, a formula takes the lead if its better fit pays for its extra length.
-    head = data.y[:SEARCH_ROWS]
     discounts = np.sqrt([discount(place) for place in range(len(scored.cost))])
     leader, *others = np.argsort(scored.cost, kind="stable")
     for place in others:
@@ -64,11 +66,19 @@ def choose(
     answer = refit(task, _rows(scored.candidate, slice(1)), POLISH)
     answer = answer if len(answer.loss) else scored
     formulas = [formula_of(answer, 0), *(formula_of(scored, i) for i in range(1, len(scored.loss)))]
-    return formulas, [float(answer.loss[0]), *scored.loss[1:].tolist()], proportional
+    return formulas, [float(answer.loss[0]), *scored.loss[1:].tolist()], proportional, weights
 
 
-def front_of(archive: Archive) -> Candidate:
-    """The best entry of each cost, the answer so far first, and a constant that cannot fail."""
+def has_no_pole(data: Data, formula: Formula, constants: np.ndarray) -> bool:
+    """Whether a tidied formula is admissible with other constants."""
+    task, nodes = pose_task(data._replace(operators=SEARCHABLE), Settings()), nodes_of(formula.tree)
+    tree = pack(nodes, 128 * -(-len(nodes) // 128))
+    arguments = task.domain, task.objective, tree, np.pad(constants, (0, -len(constants) % 64))
+    return bool(stage(jitted(admissible), *arguments)(*arguments))
+
+
+def front_of(archive: Archive, fallback: Candidate) -> Candidate:
+    """The best entry of each cost, the answer so far first, and last one that cannot fail."""
     archive = jax.device_get(archive)
     entries = archive.entries
     near = (archive.lag == 0) | (entries.score < entries.score[0] + 8)
@@ -79,10 +89,7 @@ def front_of(archive: Archive) -> Candidate:
     if (length := np.sum(archive.lag[places] == 0)) >= SURVIVORS:
         places = places[np.linspace(0, length - 1, SURVIVORS - 1).round().astype(int)]
     front = _rows(entries.candidate, places[: SURVIVORS - 1])
-    tree, constants, noise = _rows(entries.candidate, slice(1))
-    constant = _rows(spell("c0", tree.op.shape[1]), None)
-    last = Candidate(constant, np.zeros_like(constants), noise)
-    return jax.tree.map(lambda *parts: np.concatenate(parts), front, last)
+    return jax.tree.map(lambda *parts: np.concatenate(parts), front, _rows(fallback, slice(1)))
 
 
 def as_batch(candidates: Candidate) -> Batch:

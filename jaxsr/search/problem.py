@@ -4,20 +4,25 @@ Shapes are padded to a few classes, so that tables of similar size share compile
 """
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax.tree_util import Partial
 
 from jaxsr.fitting.admissible import Domain
 from jaxsr.fitting.objective import Bounds, Objective
+from jaxsr.fitting.outer import interpreted
 from jaxsr.fitting.score import CONSTANT_NOISE, PROPORTIONAL_NOISE, Evidence
 from jaxsr.search.terms import Terms, library
 from jaxsr.settings import Settings
-from jaxsr.trees.operators import DEFAULT_OPERATORS, OPERATORS
+from jaxsr.trees.operators import DEFAULT_OPERATORS, OPERATORS, VARIABLE
+from jaxsr.trees.postfix import Formula, Tree, nodes_of, pack, split
 
 BLOCK = 256
 SEARCH_ROWS = 16 * BLOCK  # the most rows that a search looks at; its finalists get them all
 COLUMNS = 32
+OUTER_NODES = (48, 640)
 UNLIMITED = 2**30
 
 
@@ -31,7 +36,9 @@ class Task(NamedTuple):
     def native(self, settings: Settings) -> bool:
         """Whether the work on a tree is known to hold nothing that a CPU kernel cannot."""
         small = settings.nodes <= 60 and settings.constants <= 16
-        return self.objective.plain and small and not settings.parallel
+        return (
+            (self.objective.plain or self.objective.kernel_safe) and small and not settings.parallel
+        )
 
 
 class Problem(NamedTuple):
@@ -43,6 +50,19 @@ class Problem(NamedTuple):
     budget: Any  # the most structures to fit
 
 
+class Outer(NamedTuple):
+    """A known structure round the trees, as a tabulated template."""
+
+    tree: Tree
+    columns: np.ndarray
+    bounds: np.ndarray  # (2, constants)
+    reach: tuple[tuple[int, ...], ...]  # the columns of X that each tree may use
+
+    @property
+    def constants(self) -> int:
+        return self.bounds.shape[1]
+
+
 class Data(NamedTuple):
     """A table as finite numbers, and what the user asked of the fit."""
 
@@ -51,22 +71,38 @@ class Data(NamedTuple):
     sigma: np.ndarray | str | None = None
     absolute: bool = False
     operators: Collection[str] = DEFAULT_OPERATORS
+    bounds: tuple[float, float] = (-np.inf, np.inf)  # on the trees' constants
+    outer: Outer | None = None
+
+    @property
+    def proportional(self) -> bool:
+        """Whether proportional noise was asked for."""
+        return isinstance(self.sigma, str) and self.sigma == "proportional"
 
     def rows(self, chosen: Any) -> "Data":
         sigma = self.sigma[chosen] if isinstance(self.sigma, np.ndarray) else self.sigma
-        return self._replace(X=self.X[:, chosen], y=self.y[chosen], sigma=sigma)
+        outer = self.outer and self.outer._replace(columns=self.outer.columns[:, chosen])
+        return self._replace(X=self.X[:, chosen], y=self.y[chosen], sigma=sigma, outer=outer)
+
+    def predict(self, found: Formula) -> np.ndarray:
+        """The model's values with the `found` trees."""
+        if self.outer is None:
+            return found(self.X, len(self.y))
+        outputs = [found._replace(tree=tree)(self.X, len(self.y)) for tree in split(found.tree)]
+        columns = [*self.outer.columns, *reversed(outputs)]
+        return found._replace(tree=self.outer.tree)(columns, len(self.y))
 
 
 def pose(data: Data, settings: Settings, budget: int | None = None) -> Problem:
-    """The problem of finding one tree for a table."""
+    """The problem of finding the trees for a table."""
     task, noises = pose_task(data, settings), [CONSTANT_NOISE, PROPORTIONAL_NOISE]
     if data.sigma is not None:
-        noises = [noises[isinstance(data.sigma, str) and data.sigma == "proportional"]] * 2
+        noises = [noises[data.proportional]] * 2
     return Problem(
         task,
         library(data.X[:, :BLOCK], np.asarray(task.domain.allowed), settings.constants),
         columns=np.int32(len(data.X)),
-        sizes=np.log(magnitudes(data.y)).mean(keepdims=True),
+        sizes=np.full(task.objective.trees, np.log(magnitudes(data.y)).mean()),
         noises=np.array(noises, np.int32),
         budget=np.int32(min(UNLIMITED, budget or UNLIMITED)),
     )
@@ -74,45 +110,99 @@ def pose(data: Data, settings: Settings, budget: int | None = None) -> Problem:
 
 def pose_task(data: Data, settings: Settings, signal: np.ndarray | None = None) -> Task:
     """Lay the rows out in blocks. Proportional noise follows `signal`, or else the target."""
-    (columns, rows), dtype = data.X.shape, data.y.dtype
-    used: Any = np.int32(-(-rows // BLOCK))
-    blocks = max(SEARCH_ROWS // BLOCK, 2 ** int(np.ceil(np.log2(used))))
-    width = -(-columns // COLUMNS) * COLUMNS if rows <= SEARCH_ROWS else columns
-
-    def in_blocks(values: np.ndarray, filler: Any, blocks: int, width: int) -> Any:
-        """Padding repeats a real row, so that it is finite wherever the data is."""
-        count, used = len(values), -(-values.shape[1] // BLOCK)
-        padding = np.broadcast_to(filler, (count, used * BLOCK - values.shape[1]))
-        laid = np.zeros((blocks, width, BLOCK), dtype)
-        laid[:used, :count] = (
-            np.hstack([values, padding]).reshape(count, used, BLOCK).swapaxes(0, 1)
-        )
-        return laid
-
-    size = magnitudes(data.y)
-    # A fitted signal can pass through zero where the data does not, and would pin the fit there.
-    size = size if signal is None else np.maximum(np.abs(signal), size / 3)
-    sigma = data.sigma if isinstance(data.sigma, np.ndarray) else np.ones(rows, dtype)
+    (columns, rows), dtype, outer = data.X.shape, data.y.dtype, data.outer
+    weights = noise_weights(data, signal)
     # With equal geometric means, the two noise models' losses compare as their likelihoods do.
-    level = np.exp(np.log(size).mean() - np.log(sigma).mean())
-    weights = 1 / np.stack([sigma * level, size])
-    objective = Objective(
-        in_blocks(data.X, data.X[:, :1], blocks, width),
-        in_blocks(data.y[None], 0, blocks, 1)[:, 0],
-        in_blocks(weights, 0, blocks, 2).swapaxes(0, 1).copy(),
-        used,
-        Bounds.none(settings.constants, dtype),
-        absolute=data.absolute,
-    )
-    sample = data.rows(slice(SEARCH_ROWS))
+    weights[0] *= np.exp(np.log(weights[1]).mean() - np.log(weights[0]).mean())
+    X = data.X if outer is None else np.vstack([data.X, outer.columns])
+    objective = lay_out(X, data.y, weights, constant_bounds(data, settings), data.absolute)
+    width = objective.X.shape[1]
+    reach: Any = (np.arange(width) < columns)[None]
+    if outer is not None:
+        objective = _inside(outer, objective, columns)
+        reach = np.array([np.isin(np.arange(width), each) for each in outer.reach])
+
     evidence = Evidence(
         dtype.type(rows),
-        dtype.type(_distinct_rows(data)),
-        np.mean((weights[:, :SEARCH_ROWS] * _last_digit(sample.y)) ** 2, axis=1) / 12,
+        dtype.type(_distinct_rows(X, data.y)),
+        np.mean((weights[:, :SEARCH_ROWS] * _last_digit(data.y[:SEARCH_ROWS])) ** 2, axis=1) / 12,
         dtype.type(max(columns, 1)),
     )
     allowed: Any = np.array([not o.arity or o.name in data.operators for o in OPERATORS])
-    return Task(objective, evidence, Domain(allowed, in_blocks(_probes(data.X), 0, 2, width)))
+    probes = in_blocks(_probes(data.X).astype(dtype), 0, 2, width)
+    return Task(objective, evidence, Domain(allowed, reach, probes))
+
+
+def lay_out(
+    X: np.ndarray, y: np.ndarray, weights: np.ndarray, bounds: np.ndarray, absolute: bool
+) -> Objective:
+    """A plain objective in padded blocks. A constant whose two bounds are equal is not free."""
+    used, blocks = block_count(len(y))
+    width = -(-len(X) // COLUMNS) * COLUMNS if len(y) <= SEARCH_ROWS else len(X)
+    lower, upper = bounds.astype(y.dtype)
+    return Objective(
+        in_blocks(X, X[:, :1], blocks, width),
+        in_blocks(y[None], 0, blocks, 1)[:, 0],
+        in_blocks(weights, 0, blocks, len(weights)).swapaxes(0, 1).copy(),
+        used,
+        Bounds(lower, upper, lower < upper),
+        absolute=absolute,
+    )
+
+
+def _inside(outer: Outer, objective: Objective, columns: int) -> Objective:
+    trees = len(outer.reach)
+    nodes = [
+        (op, arg if op != VARIABLE else -1 - arg if arg < 0 else trees + columns + arg)
+        for op, arg in nodes_of(outer.tree)
+    ]
+    small = len(nodes) <= OUTER_NODES[0]
+    structure = Partial(interpreted, pack(nodes, OUTER_NODES[not small]))
+    reserved = np.int32(outer.constants)
+    return replace(objective, outer=structure, trees=trees, reserved=reserved, kernel_safe=small)
+
+
+def constant_bounds(data: Data, settings: Settings) -> np.ndarray:
+    """The bounds on a candidate's vector of constants, as (2, constants)."""
+    bounds = np.tile(data.bounds, (settings.constants, 1)).T
+    if data.outer is not None:
+        bounds[:, : data.outer.constants] = data.outer.bounds
+    return bounds
+
+
+def noise_weights(data: Data, signal: np.ndarray | None = None) -> np.ndarray:
+    """Each row's weight under constant (or given) noise, and under proportional noise."""
+    size = magnitudes(data.y)
+    # A fitted signal can pass through zero where the data does not, and would pin the fit there.
+    size = size if signal is None else np.maximum(np.abs(signal), size / 3)
+    return 1 / np.stack(
+        [data.sigma if isinstance(data.sigma, np.ndarray) else np.ones_like(size), size]
+    )
+
+
+def block_count(rows: int) -> tuple[Any, int]:
+    """How many blocks the rows fill, and the size class that holds them."""
+    used = -(-rows // BLOCK)
+    return np.int32(used), max(SEARCH_ROWS // BLOCK, 2 ** int(np.ceil(np.log2(used))))
+
+
+def in_blocks(values: np.ndarray, filler: Any, blocks: int, width: int) -> Any:
+    """Columns as (blocks, width, BLOCK). A real row as `filler` keeps the padding finite."""
+    count, used = len(values), -(-values.shape[1] // BLOCK)
+    padding = np.broadcast_to(filler, (count, used * BLOCK - values.shape[1]))
+    laid = np.zeros((blocks, width, BLOCK), values.dtype)
+    laid[:used, :count] = np.hstack([values, padding]).reshape(count, used, BLOCK).swapaxes(0, 1)
+    return laid
+
+
+def screening_order(X: np.ndarray, seed: int, count: int) -> np.ndarray:
+    """Up to `count` rows: those that hold each column's extremes, and then others at random."""
+    rows = X.shape[1]
+    if rows <= BLOCK:
+        return np.arange(rows)
+    extremes = np.unique(np.concatenate([X.argmin(axis=1), X.argmax(axis=1)])[: BLOCK // 4])
+    drawn = np.random.default_rng(seed).choice(rows, min(rows, count), replace=False)
+    return np.concatenate([extremes, drawn[~np.isin(drawn, extremes)]])[:count]
 
 
 def magnitudes(y: np.ndarray) -> np.ndarray:
@@ -121,10 +211,10 @@ def magnitudes(y: np.ndarray) -> np.ndarray:
     return np.maximum(size, size[size > 0].min() if size.any() else 1)
 
 
-def _distinct_rows(data: Data) -> int:
+def _distinct_rows(X: np.ndarray, y: np.ndarray) -> int:
     """Count by a random projection, which is many times quicker than sorting whole rows."""
-    rng, total = np.random.default_rng(0), np.zeros(len(data.y))
-    for column in (*data.X, data.y):
+    rng, total = np.random.default_rng(0), np.zeros(len(y))
+    for column in (*X, y):
         total += column * (rng.uniform(1, 2) / (np.abs(column).max() or 1))
     return len(np.unique(total))
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int, UInt32
 
-from jaxsr.fitting.admissible import spellable
+from jaxsr.fitting.admissible import permitted
 from jaxsr.fitting.guess import guess
 from jaxsr.fitting.levenberg import SCREEN
 from jaxsr.latent.grammar import LENGTH
@@ -101,14 +101,11 @@ def begin(problem: Problem, space: Space, key: Array, settings: Settings) -> tup
     # Every tree is a constant, after those of the outer structure, which start at 1.
     leaf = indices(settings.nodes) < trees
     tree = Tree(leaf * jnp.int32(CONSTANT), leaf * (reserved + indices(settings.nodes)))
-    values = (
-        jnp.ones(settings.constants, dtype)
-        .at[reserved : reserved + trees]
-        .set(jnp.exp(problem.sizes))
-    )
+    own = indices(settings.constants) - reserved
+    values = jnp.where((own >= 0) & (own < trees), gather(jnp.exp(problem.sizes), own), 1)
     tree, values = jax.tree.map(lambda part: jnp.stack([part, part]), (tree, values))
     candidates = Candidate(tree, values, problem.noises)
-    if objective.plain and trees == 1 and not reserved:
+    if objective.plain and trees == 1:
         products, relevance = power_laws(problem, settings)
         tree, values = ratios(problem, lowest(-relevance, RATIO_COLUMNS), settings)
         noise = jnp.full(len(values), problem.noises[0])
@@ -277,5 +274,5 @@ def _identify(problem: Problem, candidate: Candidate, starts: bool) -> tuple[Arr
     )
     key = structure_key(tree, links, jnp.where(inner & starts, gather(basin, tree.arg), 0))
     unfolded = (gather(ARITY, tree.op) > 0) & ~subtree_has(links, tree.op == VARIABLE)
-    sound = jnp.all(spellable(problem.task.domain, tree) & ~unfolded) & (links.length > 0)
+    sound = permitted(problem.task.domain, tree, links) & ~unfolded.any() & (links.length > 0)
     return key, sound & jnp.isfinite(candidate.constants).all()

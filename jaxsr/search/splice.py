@@ -58,7 +58,7 @@ def splice(
     edit: Edit,
     term: Tree,
     term_constants: Float[Array, " constants"],
-    reserved: int = 0,
+    reserved: Any = 0,
 ) -> tuple[Tree, Float[Array, " constants"], Bool[Array, ""]]:
     """Return the edited tree, its constants, and whether it fits in the arrays.
 

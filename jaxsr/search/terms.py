@@ -23,7 +23,7 @@ class Terms(NamedTuple):
     tree: Tree
     constants: Any
     cost: Any
-    columns: Any  # (terms, 2): the columns that each uses, repeated if it uses one
+    columns: Any  # (terms, 2): the columns that each uses, repeated if it uses one; -1 for none
 
 
 def library(X: np.ndarray, allowed: np.ndarray, constants: int) -> Terms:
@@ -49,7 +49,7 @@ def library(X: np.ndarray, allowed: np.ndarray, constants: int) -> Terms:
 @lru_cache(maxsize=4 * CAPACITY)
 def _spelt(words: str) -> tuple[Tree, float, tuple[int, int]]:
     tree = spell(words, NODES)
-    used = tree.arg[tree.op == VARIABLE].tolist() or [0]
+    used = tree.arg[tree.op == VARIABLE].tolist() or [-1]
     return tree, PRICES[tree.op].sum(), (used[0], used[-1])
 
 

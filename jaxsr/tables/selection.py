@@ -9,7 +9,9 @@ import numpy as np
 
 from jaxsr.errors import InputError
 from jaxsr.tables.columns import NotNumbers, as_column, columns_of, numbers
+from jaxsr.tables.formulas import parse
 from jaxsr.tables.names import find, symbols, unused
+from jaxsr.trees.template import Template
 
 NOISES = ("constant", "proportional")
 FEWEST_ROWS = 3
@@ -28,10 +30,16 @@ class Selection:
     offered: tuple[str, ...]  # the columns that were considered, used or not
     rows_left_out: int
     columns_left_out: dict[str, str]  # and why
+    template: Template | None
 
 
-def select(table: Any, target: Any, features: Iterable[str] | None, sigma: Any) -> Selection:
-    """Take the target and the usable features, on the rows where all of them have a value."""
+def select(
+    table: Any, target: Any, features: Iterable[str] | None, sigma: Any, formula: str | None = None
+) -> Selection:
+    """Take the target and the usable features, on the rows where all of them have a value.
+
+    With a formula the features are the columns that it names, useful to a search or not.
+    """
     columns = columns_of(table)
     if not columns:
         raise InputError("the table has no columns")
@@ -46,11 +54,17 @@ def select(table: Any, target: Any, features: Iterable[str] | None, sigma: Any) 
         if name == target:
             raise InputError(f"column {name!r} is the target, so it cannot be sigma")
         roles[name] = sigma
-    offered = _offered(columns, features, roles)
+    offered, template = _offered(columns, features, roles), None
+    names = symbols([*offered, target] if target in columns else offered)
+    if formula is not None:
+        if features is not None:
+            raise InputError("give features or a formula, which names its own columns, not both")
+        template, features = parse(formula, names, target)
+    wanted = offered if template is None else features or ()
 
     kept, left_out = {}, {}
     usable = np.logical_and.reduce([np.isfinite(values) for values in roles.values()])
-    for name in offered:
+    for name in wanted:
         try:
             values = numbers(name, columns[name])
         except NotNumbers as error:
@@ -61,7 +75,7 @@ def select(table: Any, target: Any, features: Iterable[str] | None, sigma: Any) 
         present = values[usable & np.isfinite(values)]
         if features is None and len(present) < usable.sum() / 2:
             left_out[name] = "mostly empty"
-        elif len(present) and np.ptp(present) == 0:
+        elif template is None and len(present) and np.ptp(present) == 0:
             left_out[name] = "constant"
         else:
             kept[name] = values
@@ -74,7 +88,7 @@ def select(table: Any, target: Any, features: Iterable[str] | None, sigma: Any) 
         twin = next(
             (n for n, v in distinct.items() if v[0] == values[0] and (v == values).all()), None
         )
-        if twin is None and np.ptp(values) > 0:
+        if template is not None or (twin is None and np.ptp(values) > 0):
             distinct[name] = values
         else:
             left_out[name] = "constant" if twin is None else f"same as {twin}"
@@ -86,7 +100,8 @@ def select(table: Any, target: Any, features: Iterable[str] | None, sigma: Any) 
         sigma = sigma[usable]
     _check_columns(target, y, distinct, left_out)
     X = np.array(list(distinct.values())).reshape(len(distinct), len(y))
-    return Selection(target, symbols(distinct), X, y, sigma, offered, rows - len(y), left_out)
+    used = {name: names[name] for name in distinct}
+    return Selection(target, used, X, y, sigma, offered, rows - len(y), left_out, template)
 
 
 def _column(given: Any, role: str, columns: dict[str, np.ndarray], rows: int) -> tuple[str, Any]:

@@ -7,7 +7,7 @@ from jax import Array
 from jaxtyping import Bool, Int
 
 from jaxsr.trees.loops import gather, indices, running_sum
-from jaxsr.trees.operators import ARITY, MULTIPLY, PAD
+from jaxsr.trees.operators import ARITY, CONSTANT, MULTIPLY, PAD
 from jaxsr.trees.postfix import Tree
 
 
@@ -55,6 +55,12 @@ def nearest_above(links: Links, marked: Bool[Array, " nodes"]) -> Int[Array, " n
     here = indices(len(marked))
     above = marked[:, None] & (links.start[:, None] <= here) & (here < here[:, None])
     return jnp.min(jnp.where(above, here[:, None], len(marked)), axis=0)
+
+
+def last_use(tree: Tree, count: int) -> Int[Array, " constants"]:
+    """The last node that holds each constant, or -1."""
+    holds = (tree.op == CONSTANT)[:, None] & (tree.arg[:, None] == indices(count))
+    return jnp.max(jnp.where(holds, indices(len(tree.op))[:, None], -1), axis=0)
 
 
 def parent_op(tree: Tree, links: Links) -> Int[Array, " nodes"]:

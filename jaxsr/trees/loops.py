@@ -36,7 +36,10 @@ def _broadcasting(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def kernel(function: Callable[..., Any], native: bool = True) -> Callable[..., Any]:
-    """Mark a function of arrays as one CPU kernel. It stays sequential under an outer `vmap`."""
+    """Mark a function of arrays as one CPU kernel. It stays sequential under an outer `vmap`.
+
+    All traced values must come as arguments, since that rule cannot map those of a closure.
+    """
 
     @sequential_vmap
     @_broadcasting

@@ -4,6 +4,7 @@ In postfix a subtree is a slice that ends at its root, and several trees simply 
 """
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from jaxsr.trees.operators import (
     CODE,
     CONSTANT,
     INTEGER,
+    NUMBER,
     OPERATORS,
     PAD,
     POWER,
@@ -73,14 +75,20 @@ def fold(tree: Tree, visit: Callable[[int, int, list[Any]], Any]) -> list[Any]:
 
 
 def compute(
-    tree: Tree, constants: Any, columns: Any, xp: Any = np, integer: Callable[[int], Any] = float
+    tree: Tree,
+    constants: Any,
+    columns: Any,
+    xp: Any = np,
+    integer: Callable[[int], Any] = float,
+    numbers: Any = (),
 ) -> list[Any]:
     """Each root's value in the namespace `xp`: numbers for NumPy, an expression for SymPy."""
+    leaves = {VARIABLE: columns, CONSTANT: constants, NUMBER: numbers}
 
     def visit(op: int, arg: int, operands: list[Any]) -> Any:
         if operands:
             return OPERATORS[op].apply(xp, operands[0], operands[-1], arg)
-        return integer(arg) if op == INTEGER else (columns if op == VARIABLE else constants)[arg]
+        return integer(arg) if op == INTEGER else leaves[op][arg]
 
     return fold(tree, visit)
 
@@ -90,6 +98,7 @@ class Formula(NamedTuple):
 
     tree: Tree
     constants: np.ndarray
+    numbers: tuple[float, ...] = ()  # those that a user wrote, which are not fitted
 
     @property
     def size(self) -> int:
@@ -98,6 +107,57 @@ class Formula(NamedTuple):
     def __call__(self, columns: Any, rows: int) -> np.ndarray:
         """Its values, which are NaN or infinite where it is not defined."""
         with np.errstate(all="ignore"):
-            return compute(self.tree, self.constants, columns, integer=np.float64)[0] + np.zeros(
-                rows
+            (value,) = compute(
+                self.tree, self.constants, columns, np, np.float64, np.array(self.numbers)
             )
+        return value + np.zeros(rows)
+
+    def jacobian(self, columns: Any, rows: int) -> np.ndarray:
+        """Its slope in each constant, as (constants, rows); zero where that is not finite."""
+
+        def visit(op: int, arg: int, operands: list[Any]) -> tuple[Any, dict[int, Any]]:
+            if not operands:
+                leaf = self._replace(tree=pack([(op, arg)]))
+                return leaf(columns, 1 if op != VARIABLE else rows), {
+                    arg: 1.0
+                } if op == CONSTANT else {}
+            a, b, slopes = operands[0][0], operands[-1][0], dict[int, Any]()
+            value = OPERATORS[op].apply(np, a, b, arg)
+            for slope, (_, inner) in zip(OPERATORS[op].slopes, operands, strict=True):
+                outer = slope(np, a, b, arg, value) if inner else 0
+                slopes |= {k: slopes.get(k, 0) + outer * part for k, part in inner.items()}
+            return value, slopes
+
+        jacobian = np.zeros((len(self.constants), rows))
+        with np.errstate(all="ignore"):
+            for k, slope in fold(self.tree, visit)[0][1].items():
+                jacobian[k] = slope
+        return np.nan_to_num(jacobian, copy=False, posinf=0, neginf=0)
+
+
+def rewrite(tree: Tree, change: Callable[[int, int, list[list[Node]]], list[Node] | None]) -> Tree:
+    """Replace each node, given its rewritten operands, by `change`'s nodes; None keeps it."""
+
+    def visit(op: int, arg: int, operands: list[Any]) -> list[Node]:
+        return change(op, arg, operands) or [*chain(*operands), (op, arg)]
+
+    return pack(list(chain(*fold(tree, visit))))
+
+
+def nodes_of(tree: Tree) -> list[Node]:
+    """The nodes in use."""
+    return [n for n in zip(tree.op.tolist(), tree.arg.tolist(), strict=True) if n[0] != PAD]
+
+
+def split(tree: Tree) -> list[Tree]:
+    """Each of several trees on its own."""
+    return list(map(pack, fold(tree, lambda op, arg, below: [*chain(*below), (op, arg)])))
+
+
+def used_constants(formula: Formula) -> Formula:
+    """The formula with only those constants that it uses."""
+    op, arg = formula.tree
+    used, places = np.unique(arg[op == CONSTANT], return_inverse=True)
+    arg = arg.copy()
+    arg[op == CONSTANT] = places
+    return formula._replace(tree=Tree(op, arg), constants=formula.constants[used])

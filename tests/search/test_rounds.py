@@ -65,9 +65,10 @@ def test_two_trees_are_found_inside_an_outer_structure_and_under_a_linear_map(x6
         ),
         linear=Partial(lambda block, values: values.reshape(-1, 4).sum(1)),
         trees=2,
-        reserved=1,
+        reserved=np.int32(1),
     )
-    task = problem.task._replace(objective=objective)
+    domain = problem.task.domain._replace(reach=np.tile(problem.task.domain.reach, (2, 1)))
+    task = problem.task._replace(objective=objective, domain=domain)
     problem = problem._replace(task=task, sizes=np.zeros(2), noises=np.zeros(2, np.int32))
     rates, constants = best(jax.jit(partial(search, settings=settings, count=25))(problem))
     np.testing.assert_allclose(rates, [first, second], rtol=1e-6)

@@ -1,0 +1,1 @@
+"""Proving that a formula's constants are the best in a box."""

@@ -1,0 +1,92 @@
+"""The solver's process: it reads pickled requests from its parent and writes back the answers."""
+
+import logging
+import os
+import pickle
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+from pyomo.contrib.solver.common.factory import SolverFactory
+from pyomo.contrib.solver.common.results import TerminationCondition
+
+from jaxsr.certify.certificate import GAP, Solution, Task
+from jaxsr.certify.model import build, constants_of
+from jaxsr.trees.operators import CODE
+
+# A long log would fill a pipe that Pyomo does not empty during SCIP's solve.
+_EMBEDDED = {"scip": ("scip_direct", {"display/verblevel": 0}), "highs": ("highs", {})}
+# A local solver also reports a "lower bound", which is only its own optimum.
+_GLOBAL = ("baron", "scip", "couenne", "gurobi", "antigone", "octeract")
+_WAVES = [CODE[name] for name in ("sin", "cos", "asin", "atan")]
+
+
+def available(name: str) -> bool:
+    """Whether Pyomo can run the solver."""
+    if name in _EMBEDDED:
+        return bool(SolverFactory(_EMBEDDED[name][0]).available())
+    solver = pyo.SolverFactory(name)
+    return bool(solver.available(exception_flag=False) and solver.license_is_valid())
+
+
+def solve(task: Task, name: str | None, linear: bool, seconds: float) -> Solution:
+    """Solve with the named solver, or else with the best at hand."""
+    if name is None:
+        baron = not np.isin(task.tree.op, _WAVES).any() and available("baron")
+        name = "highs" if linear else "baron" if baron else "scip"
+    model = build(task)
+    bound, solved = (_embedded if name in _EMBEDDED else _external)(model, name, seconds)
+    trusted = bound is not None and (linear or name.startswith(_GLOBAL)) and 0 < bound < task.cutoff
+    return Solution(name, float(bound) if trusted else 0.0, constants_of(model) if solved else None)
+
+
+def _embedded(model: Any, name: str, seconds: float) -> tuple[Any, bool]:
+    interface, options = _EMBEDDED[name]
+    results = SolverFactory(interface).solve(
+        model,
+        time_limit=seconds,
+        rel_gap=GAP / 2,
+        solver_options=options,
+        load_solutions=False,
+        raise_exception_on_nonoptimal_result=False,
+    )
+    solved = results.incumbent_objective is not None
+    if solved:
+        results.solution_loader.load_vars()
+    if name == "highs":
+        optimal = results.termination_condition == TerminationCondition.convergenceCriteriaSatisfied
+        return results.incumbent_objective if optimal else None, solved
+    return results.objective_bound, solved
+
+
+def _external(model: Any, name: str, seconds: float) -> tuple[Any, bool]:
+    limit = (
+        {"options": {"MaxTime": seconds, "EpsR": GAP / 2}}
+        if name == "baron"
+        else {"timelimit": seconds}
+    )
+    results = pyo.SolverFactory(name).solve(model, load_solutions=False, **limit)
+    solved = len(results.solution) > 0
+    if solved:
+        model.solutions.load_from(results)
+    return results.problem.lower_bound if results.solver.status == "ok" else None, solved
+
+
+def main() -> None:
+    # Solvers print, so the answers get the standard output to themselves.
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    logging.disable()
+    requests = os.fdopen(0, "rb")
+    while requests.peek(1):
+        name, arguments = pickle.load(requests)
+        try:
+            answer: Any = solve(*arguments) if name == "solve" else available(*arguments)
+        except Exception as error:
+            answer = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+        pickle.dump(answer, answers)
+        answers.flush()
+
+
+if __name__ == "__main__":
+    main()

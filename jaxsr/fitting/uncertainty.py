@@ -1,0 +1,83 @@
+"""How well the data determines a formula's constants, to first order."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxsr.fitting.given import Fitting
+from jaxsr.trees.postfix import Formula
+
+LEVEL = 0.95
+
+
+class Uncertainty(NamedTuple):
+    """A constant that the fit does not depend on has an infinite error and NaN correlations."""
+
+    std: np.ndarray
+    margin: np.ndarray  # half the 95% interval
+    correlations: np.ndarray
+    determined: np.ndarray
+
+
+def uncertainty(fitting: Fitting, known: bool) -> Uncertainty:
+    """From the weighted Jacobian. The noise is estimated unless weights are a `known` 1/sigma."""
+    from scipy.special import ndtri, stdtrit
+
+    formula, X, y, weights, absolute, (lower, upper) = fitting
+    if not len(formula.constants):
+        return Uncertainty(*[np.empty(0)] * 4)
+    rows, quantile = len(y), (1 + LEVEL) / 2
+    unit, norms = unit_jacobian(formula, X, weights)
+    free = lower < upper
+    unit *= free[:, None]
+    singular, axes = np.linalg.svd(np.linalg.qr(unit.T, mode="r"))[1:]
+    singular = np.pad(singular, (0, len(axes) - len(singular)))
+    seen = singular > 1e-11
+    blind = np.linalg.norm(axes[~seen], axis=0) > 1e-6
+    inverse = (axes[seen].T / singular[seen] ** 2) @ axes[seen]
+
+    residuals, freedom = weights * (formula(X, rows) - y), rows - seen.sum()
+    with np.errstate(all="ignore"):
+        if known and not absolute:
+            level, factor = 1.0, ndtri(quantile)
+        else:
+            level = (
+                _median_error(residuals, freedom)
+                if absolute
+                else np.sqrt(residuals @ residuals / freedom)
+            )
+            level, factor = (level, stdtrit(freedom, quantile)) if freedom else (np.inf, 1.0)
+        spread = np.sqrt(np.diag(inverse))
+        std = np.where(
+            blind, np.inf, np.nan_to_num(level * spread / norms, nan=np.inf, posinf=np.inf)
+        )
+        correlations = np.where(blind | blind[:, None], np.nan, inverse / spread / spread[:, None])
+        # An interval round zero still determines a constant if its term is small all over it.
+        slight = 0.1 * np.linalg.norm(weights * y) / norms
+    std = np.where(free, std, 0)
+    determined = np.isfinite(std) & (factor * std <= np.maximum(np.abs(formula.constants), slight))
+    return Uncertainty(std, factor * std, np.clip(correlations, -1, 1), determined)
+
+
+def unit_jacobian(
+    formula: Formula, X: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weighted Jacobian's rows at unit length, and their lengths."""
+    jacobian = formula.jacobian(X, len(weights)) * weights
+    peak = np.abs(jacobian).max(axis=1, keepdims=True, initial=0)
+    jacobian /= np.where(peak > 0, peak, 1)
+    norms = np.linalg.norm(jacobian, axis=1, keepdims=True)
+    return jacobian / np.where(norms > 0, norms, 1), (norms * peak)[:, 0]
+
+
+def _median_error(residuals: np.ndarray, freedom: int) -> float:
+    """`1 / (2 * density at the median)`, which plays sigma's part under absolute loss.
+
+    The density comes from the distance between two quantiles, leaving out the rows that such a fit
+    passes through.
+    """
+    kept = residuals[np.argsort(np.abs(residuals))[len(residuals) - freedom :]]
+    if len(kept) < 2:
+        return np.inf
+    width = min(len(kept) ** (-1 / 3), 0.45)
+    return float(np.ptp(np.quantile(kept, [0.5 - width, 0.5 + width])) / (4 * width))

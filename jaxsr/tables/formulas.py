@@ -1,0 +1,201 @@
+"""A user's formula, read through a whitelist over Python's syntax tree. Nothing is evaluated."""
+
+import ast
+import math
+import re
+from collections.abc import Mapping
+
+import numpy as np
+
+from jaxsr.errors import InputError
+from jaxsr.trees.operators import (
+    ADD,
+    CODE,
+    CONSTANT,
+    DIVIDE,
+    INTEGER,
+    MAX_EXPONENT,
+    MULTIPLY,
+    NUMBER,
+    POW,
+    SUBTRACT,
+    VARIABLE,
+)
+from jaxsr.trees.postfix import Formula, Node, node, pack
+from jaxsr.trees.template import Template
+
+MOST_LETTERS, MOST_NODES, MOST_CONSTANTS, MOST_FUNCTIONS = 2000, 200, 24, 4
+
+_BINARY = {ast.Add: ADD, ast.Sub: SUBTRACT, ast.Mult: MULTIPLY, ast.Div: DIVIDE}
+# Each function's postfix words, with A for its argument.
+_FUNCTIONS = {name: f"A {name}" for name in "exp log sin cos tanh asin atan abs".split()} | {
+    "sqrt": "A ^0.5",
+    "ln": "A log",
+    "log10": "A log 10 log /",
+    "log2": "A log 2 log /",
+    "arcsin": "A asin",
+    "arctan": "A atan",
+    "tan": "A sin A cos /",
+    "sinh": "A exp -1 A * exp - 2 /",
+    "cosh": "A exp -1 A * exp + 2 /",
+}
+# These would otherwise be taken, without a word, for functions to discover.
+_UNSUPPORTED = {*dir(math), *_FUNCTIONS, "min", "max", "sign", "round", "arccos", "sigmoid"} - {"e"}
+
+
+def parse(text: str, symbols: Mapping[str, str], target: str) -> tuple[Template, list[str]]:
+    """The template, and the headers of the columns that it counts along, in the table's order.
+
+    `symbols` has each column's name in formulas, the target's included if it is a column.
+    """
+    if not isinstance(text, str):
+        raise InputError(f"formula must be text, not {type(text).__name__}")
+    if len(text) > MOST_LETTERS:
+        raise InputError(f"the formula is longer than {MOST_LETTERS} characters")
+    left, equals, right = text.partition("=")
+    if equals and left.strip() not in (target, symbols.get(target)):
+        raise InputError(f"the formula's left side must be the target {target!r}, or be left out")
+    source = " ".join((right if equals else left).split()).translate(_TYPOGRAPHY)
+    try:
+        expression = ast.parse(source, mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        hint = (
+            "; write products with *"
+            if re.search(r"[\w)] +[\w(]|\b\d+[a-z(]", source, re.I)
+            else ""
+        )
+        raise InputError(f"cannot read the formula: {getattr(error, 'msg', error)}{hint}") from None
+    if sum(isinstance(part, ast.expr) for part in ast.walk(expression)) > MOST_NODES:
+        raise InputError(f"the formula has more than {MOST_NODES} parts")
+
+    mentioned = {part.id for part in ast.walk(expression) if isinstance(part, ast.Name)}
+    headers = [header for header, symbol in symbols.items() if symbol in mentioned]
+    if target in headers:
+        raise InputError(f"the formula uses the target {target!r} itself")
+    reader = _Reader([symbols[header] for header in headers])
+    tree = reader.read(expression)
+    for header, symbol in symbols.items():
+        for name in reader.constants:
+            if header not in headers and len(name) > 2 and name.casefold() == symbol.casefold():
+                raise InputError(
+                    f"{name!r} in the formula is not a column; did you mean {symbol!r}?"
+                )
+    if not headers:
+        known = ", ".join(symbol for header, symbol in symbols.items() if header != target)
+        raise InputError(f"the formula uses none of the columns ({known[:200]})")
+    return reader.template(tree), headers
+
+
+_TYPOGRAPHY = str.maketrans(
+    {
+        "^": "**",
+        "·": "*",
+        "\N{MULTIPLICATION SIGN}": "*",
+        "\N{MINUS SIGN}": "-",
+        "²": "**2",
+        "³": "**3",
+    }
+)
+
+
+class _Reader:
+    def __init__(self, columns: list[str]) -> None:
+        self.columns = columns
+        self.constants: list[str] = []
+        self.numbers: list[float] = []
+        self.arguments: list[list[Node]] = []
+        self.functions: dict[str, tuple[int, ...]] = {}
+
+    def template(self, nodes: list[Node]) -> Template:
+        for name in self.functions.keys() & self.constants:
+            raise InputError(f"{name!r} is both a constant and a function in the formula")
+        for what, count, most in (
+            ("constants", len(self.constants), MOST_CONSTANTS),
+            ("unknown functions", len(self.functions), MOST_FUNCTIONS),
+        ):
+            if count > most:
+                raise InputError(f"the formula has {count} {what}; the most is {most}")
+        whole, *arguments = map(self.formula, [nodes, *self.arguments])
+        reach = tuple(self.functions.values())
+        return Template(
+            whole, tuple(self.constants), tuple(self.functions), tuple(arguments), reach
+        )
+
+    def formula(self, nodes: list[Node]) -> Formula:
+        return Formula(pack(nodes), np.ones(len(self.constants)), tuple(self.numbers))
+
+    def read(self, part: ast.expr) -> list[Node]:
+        nodes = self.translate(part)
+        # A function that repeats its argument doubles it at each level.
+        if len(nodes) > MOST_NODES:
+            raise InputError(f"the formula has more than {MOST_NODES} parts")
+        return nodes
+
+    def translate(self, part: ast.expr) -> list[Node]:
+        match part:
+            case ast.Constant(value=int() | float() as value) if not isinstance(value, bool):
+                return self.number(value)
+            case ast.Name(id=name) if name in self.columns:
+                return [(VARIABLE, self.columns.index(name))]
+            case ast.Name(id="pi" | "π"):
+                return self.number(math.pi)
+            case ast.Name(id=name):
+                return [(CONSTANT, _place(self.constants, name))]
+            case ast.UnaryOp(op=ast.UAdd()):
+                return self.read(part.operand)
+            case ast.UnaryOp(op=ast.USub()):
+                return [(INTEGER, -1), *self.read(part.operand), (MULTIPLY, 0)]
+            case ast.BinOp(op=ast.Pow()):
+                return self.power(self.read(part.left), self.read(part.right))
+            case ast.BinOp(op=op) if type(op) in _BINARY:
+                return [*self.read(part.left), *self.read(part.right), (_BINARY[type(op)], 0)]
+            case ast.Call(func=ast.Name(id=name), args=[_, *_], keywords=[]):
+                return self.call(name, [self.read(argument) for argument in part.args])
+        raise InputError(
+            f"the formula cannot hold {ast.unparse(part)[:60]!r}: "
+            "only numbers, names, + - * / ^ and calls such as exp(x)"
+        )
+
+    def number(self, value: float) -> list[Node]:
+        if not abs(value) < 1e300:
+            raise InputError("the formula holds a number that is too large")
+        if isinstance(value, int) and value < 2**31:
+            return [(INTEGER, value)]
+        return [(NUMBER, _place(self.numbers, float(value)))]
+
+    def power(self, base: list[Node], exponent: list[Node]) -> list[Node]:
+        if all(op not in (CONSTANT, VARIABLE) for op, _ in exponent):
+            value = self.formula(exponent)(None, 1)[0]
+            steps = value if value % 1 == 0 else 2 * value
+            if steps % 1 == 0 and 0 < abs(steps) < MAX_EXPONENT:
+                return base if value == 1 else [*base, node(f"^{value}")]
+        return [*base, *exponent, (POW, 0)]
+
+    def call(self, name: str, arguments: list[list[Node]]) -> list[Node]:
+        if name in _FUNCTIONS:
+            if len(arguments) != 1:
+                raise InputError(f"{name} takes one argument")
+            words = _FUNCTIONS[name].split()
+            return [n for word in words for n in (arguments[0] if word == "A" else [node(word)])]
+        if name in self.columns:
+            raise InputError(f"{name!r} is a column, not a function; write products with *")
+        if name.lower() in _UNSUPPORTED or name.lower() in CODE:
+            raise InputError(f"no function named {name!r}; there are {', '.join(_FUNCTIONS)}")
+        for argument in arguments:
+            if any(op == CONSTANT or (op == VARIABLE and arg < 0) for op, arg in argument):
+                raise InputError(
+                    f"the arguments of the unknown function {name!r} must be made of columns and "
+                    "numbers; if it is a constant, write the product with *"
+                )
+        reach = tuple(_place(self.arguments, argument) for argument in arguments)
+        if self.functions.setdefault(name, reach) != reach:
+            raise InputError(
+                f"the unknown function {name!r} must have the same arguments each time"
+            )
+        return [(VARIABLE, -1 - list(self.functions).index(name))]
+
+
+def _place(items: list, item: object) -> int:
+    if item not in items:
+        items.append(item)
+    return items.index(item)

@@ -1,0 +1,49 @@
+"""A formula that is known but for its constants, and perhaps for some functions."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxsr.trees.operators import CONSTANT, VARIABLE
+from jaxsr.trees.postfix import Formula, Node, nodes_of, rewrite, split
+
+
+class Template(NamedTuple):
+    """In `formula`, the variable of column `-1 - t` is the value of the t-th unknown function."""
+
+    formula: Formula
+    names: tuple[str, ...]  # of its constants
+    functions: tuple[str, ...] = ()
+    arguments: tuple[Formula, ...] = ()  # all that the functions are given, each once
+    reach: tuple[tuple[int, ...], ...] = ()  # which of those each function is given
+
+    def bodies(
+        self, found: Formula, tidy: Callable[[Formula], Formula] = lambda formula: formula
+    ) -> tuple[list[Formula], np.ndarray]:
+        """Each function in the table's own columns, and the constants that all of them count along.
+
+        `found` has a tree over the `arguments` for each function, and its own constants last.
+        """
+        constants, trees = found.constants[: len(self.names)], []
+        for tree in split(found.tree):
+            body = tidy(Formula(tree, found.constants))
+
+            def change(
+                op: int, arg: int, _: object, offset: int = len(constants)
+            ) -> list[Node] | None:
+                if op == VARIABLE:
+                    return nodes_of(self.arguments[arg].tree)
+                return [(op, arg + offset)] if op == CONSTANT else None
+
+            trees.append(rewrite(body.tree, change))
+            constants = np.concatenate([constants, body.constants])
+        return [self.formula._replace(tree=tree, constants=constants) for tree in trees], constants
+
+    def fill(self, bodies: list[Formula], constants: np.ndarray) -> Formula:
+        """The whole formula, with `bodies` in the functions' places."""
+
+        def change(op: int, arg: int, _: object) -> list[Node] | None:
+            return nodes_of(bodies[-1 - arg].tree) if op == VARIABLE and arg < 0 else None
+
+        return self.formula._replace(tree=rewrite(self.formula.tree, change), constants=constants)
