@@ -43,7 +43,8 @@ def run(
     template = table.template
     data = Data(table.X, table.y, table.sigma, options.absolute, options.operators, bounds[1])
     bodies: list[Formula] = []
-    with jax.enable_x64(True):
+    # Wild constants overflow as a matter of course, and every use of a value checks for that.
+    with jax.enable_x64(True), np.errstate(all="ignore"):
         if template is not None and not template.functions:
             show(lambda: "fitting the formula")
             fitting, search = _fit(data, template, bounds[0], options)

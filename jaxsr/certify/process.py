@@ -12,6 +12,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from threading import Lock, Timer
+from time import monotonic
 from typing import Any
 
 from jaxsr.certify.certificate import Solution, Task
@@ -33,6 +34,7 @@ class _Worker:
     def ask(self, name: str, arguments: tuple[Any, ...], seconds: float) -> Any:
         with self.lock:
             if self.process is None or self.process.poll() is not None:
+                self.end()
                 self.process = subprocess.Popen(
                     [sys.executable, "-P", "-m", "jaxsr.certify.worker"],
                     stdin=subprocess.PIPE,
@@ -48,19 +50,21 @@ class _Worker:
         """End the process, with any solver that it has started."""
         process, self.process = self.process, None
         if process is not None:
+            if process.poll() is None:
+                _kill(process)
             with suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
-            process.wait()
+                process.communicate()
 
     def _exchange(self, name: str, arguments: tuple[Any, ...], seconds: float) -> Any:
-        process, timer = self.process, Timer(seconds, self.end)
+        process, deadline = self.process, monotonic() + seconds
+        timer = Timer(seconds, _kill, [process])
         timer.start()
         try:
             pickle.dump((name, arguments), process.stdin)
             process.stdin.flush()
             answer = pickle.load(process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
-            overran = self.process is None
+            overran = monotonic() >= deadline
             self.end()
             raise SolverError(
                 "the solver " + ("overran its time" if overran else "crashed")
@@ -73,6 +77,11 @@ class _Worker:
         if isinstance(answer, str):
             raise SolverError(f"the solver failed with {answer}")
         return answer
+
+
+def _kill(process: Any) -> None:
+    with suppress(OSError):
+        os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
 
 
 _WORKER = _Worker()

@@ -30,7 +30,7 @@ def default_box(fitting: Fitting) -> np.ndarray:
         norms = unit_jacobian(fitting.formula, fitting.X, fitting.weights)[1]
         natural = np.linalg.norm(fitting.weights * fitting.y) / norms
     scale = np.fmax(values, np.where(np.isfinite(natural), natural, 0))
-    scale = MARGIN * np.where(scale > 0, scale, 1)
+    scale = MARGIN * np.where(scale > 0, np.minimum(scale, 1e306), 1)
     decade = 10.0 ** np.floor(np.log10(scale))
     edge = np.array([float(f"{value:.0e}") for value in np.ceil(scale / decade) * decade])
     return np.where(np.isfinite(fitting.bounds), fitting.bounds, [-edge, edge])
@@ -136,7 +136,7 @@ class _Proof:
         bound = min(self.bound, self.least)
         gap = 0.0 if self.exact else 1 - bound / self.loss
         if self.least < (1 - GAP / 50) * self.loss:
-            self.reason = "constants that fit better put a pole among the data"
+            self.reason = "constants that fit better put a pole or an overflow among the data"
         return Certificate(
             "proved" if gap <= GAP else "open",
             None if gap <= GAP else self.reason,

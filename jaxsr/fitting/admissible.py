@@ -3,15 +3,21 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jaxsr.fitting.objective import Objective
 from jaxsr.trees.interpreter import blank_tape, forward
-from jaxsr.trees.links import Links, link
-from jaxsr.trees.loops import gather, put, take
-from jaxsr.trees.operators import DIVIDE, POWER, SQRT, VARIABLE
+from jaxsr.trees.links import Links, link, nearest_above
+from jaxsr.trees.loops import gather, indices, put, take
+from jaxsr.trees.operators import CODE, DIVIDE, LOG, OPERATORS, POW, POWER, SQRT, VARIABLE
 from jaxsr.trees.postfix import Tree
+
+_KEEPS_ZERO = np.isin(
+    np.arange(len(OPERATORS)),
+    [CODE[name] for name in "* / power sqrt pow abs sin tanh asin atan".split()],
+)
 
 
 class Domain(NamedTuple):
@@ -38,8 +44,7 @@ def admissible(
 ) -> Bool[Array, ""]:
     """Whether the tree is permitted, every node is finite, and no pole lies among the data.
 
-    A divisor that takes both signs at the rows and probes is zero somewhere between them. A
-    root or logarithm of such an operand is not finite to begin with.
+    A node that takes both signs at the rows and probes is zero somewhere between them.
     """
     links = link(tree)
 
@@ -58,10 +63,22 @@ def admissible(
 
     start = jnp.zeros_like(tree.op), blank_tape(tree, objective.X[0])
     signs, _ = lax.fori_loop(jnp.int32(0), objective.blocks + len(domain.probes), sweep, start)
-    pole = _divides(tree) & (jnp.roll(signs, 1) == 3)
+    pole = (signs == 3) & _zero_is_pole(tree, links, constants)
     return permitted(domain, tree, links) & jnp.all((signs < 4) & ~pole)
 
 
 def _divides(tree: Tree) -> Bool[Array, " nodes"]:
     """The nodes that divide by their last operand, which is the node before them."""
     return (tree.op == DIVIDE) | (((tree.op == POWER) | (tree.op == SQRT)) & (tree.arg < 0))
+
+
+def _zero_is_pole(tree: Tree, links: Links, constants: Array) -> Bool[Array, " nodes"]:
+    """Whether a node's zero is passed up, as through a square, to a divisor or a logarithm."""
+    here, above = indices(len(tree.op)), gather(tree, links.parent)
+    exponent = gather(constants, gather(tree.arg, links.parent - 1))
+    is_last = (here == links.parent - 1) & ~links.root
+    fatal = (is_last & (_divides(above) | (above.op == LOG))) | (
+        (above.op == POW) & ~is_last & ~links.root & (exponent < 0)
+    )
+    ends = fatal | links.root | ~gather(_KEEPS_ZERO, above.op) | ((above.op == POW) & is_last)
+    return gather(fatal, jnp.where(ends, here, nearest_above(links, ends)))

@@ -105,7 +105,7 @@ def cost(evidence: Evidence, tree: Tree, links: Links, constants: Array) -> Arra
     # AICc's correction for few rows. With as many constants as rows any data fits.
     tuned = k + missing
     crowding = 2 * tuned * (tuned + 1) / jnp.maximum(evidence.independent - tuned - 1, 1)
-    crowding = jnp.where(k < evidence.independent, crowding, jnp.inf)
+    crowding = jnp.where(tuned < evidence.independent, crowding, jnp.inf)
     numbers = k * price + missing * (price - COINCIDENCE_SAVING) + crowding
     # The more rows, the smaller the quirk that a cheap ornament can fit, so all prices rise alike.
     structure = (each.sum() + choice) * jnp.clip(price / PLAIN_PRICE, 1, 2)

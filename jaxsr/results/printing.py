@@ -43,6 +43,8 @@ def pretty(formula: Formula, names: Sequence[str]) -> str:
 def short(value: float) -> str:
     """Four significant digits, and a bare exponent where it needs one."""
     digits, _, exponent = f"{value:.4g}".partition("e")
+    if digits in ("1", "-1") and not exponent and abs(value) != 1:
+        return f"{digits}.000"
     return f"{digits}e{int(exponent)}" if exponent else digits
 
 

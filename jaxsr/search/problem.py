@@ -244,6 +244,9 @@ def _probes(X: np.ndarray) -> np.ndarray:
     low, high = X.min(axis=1, keepdims=True), X.max(axis=1, keepdims=True)
     a, b = X[:, rng.integers(rows, size=(2, BLOCK))].swapaxes(0, 1)
     between = a + rng.uniform(size=BLOCK) * (b - a)
+    # Zero is where a formula most often has a pole too narrow for any other point to show.
+    for column in np.flatnonzero((low < 0) & (high > 0)):
+        between[column, column % BLOCK] = 0
     if columns > 1:
         with np.errstate(all="ignore"):
             sample = (X[:, :SEARCH_ROWS] - low) / (high - low)

@@ -9,6 +9,7 @@ from jaxsr.fitting.score import cost, misfit
 from jaxsr.search.problem import Data, pose_task
 from jaxsr.settings import Settings
 from jaxsr.trees.links import link
+from jaxsr.trees.operators import SEARCHABLE
 from jaxsr.trees.postfix import spell
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -29,15 +30,35 @@ def passes(X, words, *constants, **options):
     return bool(jax.jit(admissible)(task.domain, task.objective, spell(words, 12), values))
 
 
-@pytest.mark.parametrize("words", ["x0 c0 + ^-1", "x0 c0 + ^-2", "1 x0 c0 + /"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "x0 c0 + ^-1",
+        "x0 c0 + ^-2",
+        "1 x0 c0 + /",
+        "x0 c0 + ^2 ^-1",
+        "1 x0 c0 + abs x0 * /",
+        "x0 c0 + ^2 log",
+        "x0 c0 + ^2 c0 pow",
+    ],
+)
 def test_a_pole_between_rows_is_refused_and_one_outside_is_not(words):
-    assert not passes(FEW, words, -4.5)
-    assert passes(FEW, words, -6.5)
+    assert not passes(FEW, words, -4.5, operators=SEARCHABLE)
+    assert passes(FEW, words, -6.5, operators=SEARCHABLE)
+
+
+@pytest.mark.parametrize("words", ["x0 c0 + x0 /", "x0 c0 + ^2 1 + ^-1", "x0 c0 + ^2 c1 pow"])
+def test_a_zero_that_reaches_no_divisor_is_no_pole(words):
+    assert passes(FEW, words, -4.5, 0.7)
 
 
 def test_a_divisor_that_dips_through_zero_between_two_rows_is_refused():
     assert not passes(FEW, "x0 c0 + ^2 c1 + ^-1", -4.5, -0.1)
     assert passes(FEW, "x0 c0 + ^2 c1 + ^-1", -4.5, 0.1)
+
+
+def test_a_pole_at_zero_is_refused_however_narrow():
+    assert not passes(FEW - 2.5, "x0 c0 x0 ^2 * + ^-1", -1e15)
 
 
 def test_an_infinity_that_a_later_node_hides_is_refused():
