@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxsr.certify.separation import CENTRED, SHIFTED
+from jaxsr.certify.separation import CENTRED
 from jaxsr.trees.loops import indices, put, take
 from jaxsr.trees.operators import (
     ADD,
@@ -79,8 +79,7 @@ def enclose(
     """The stack, the shifts, and whether some row is undefined on the whole box.
 
     A centred exponential is divided by its value on one row, so that only its shape varies over
-    the box; a shifted one, by a number that keeps it finite. `shifts` are what that takes off their
-    arguments, as planes. The `first` block sets them.
+    the box. `shifts` are what that takes off the arguments, as planes; the `first` block sets them.
     """
     sides, zero = box.shape[1], jnp.zeros(columns.shape[1])
 
@@ -107,9 +106,8 @@ def enclose(
         least, most = OPERATORS[op].domain
         undefined = jnp.any((a.high < least) | (a.low > most))
         if op == EXP:
-            undefined = (n > 0) & jnp.any(a.low > OVERFLOW)
-            ways = {0: lambda a, shift, first: (a, shift), CENTRED: _centre, SHIFTED: _shift}
-            a, shift = lax.switch(n, [ways[way] for way in range(3)], a, shift, first)
+            undefined = (n == CENTRED) & jnp.any(a.low > OVERFLOW)
+            a, shift = lax.cond(n == CENTRED, _centre, lambda a, s, _: (a, s), a, shift, first)
         return _tightened(_apply(OPERATORS[op], a, n)), shift, undefined
 
     def visit(i: Array, carry: Any) -> Any:
@@ -177,19 +175,13 @@ def _apply(operator: Operator, a: Enclosure, n: Array) -> Enclosure:
 def _centre(a: Enclosure, shift: Array, first: Array) -> tuple[Enclosure, Array]:
     row = jnp.argmax(a.centre)
     shift = jnp.where(first, jnp.append(take(a.slopes.T, row), take(a.centre, row)), shift)
-    a = a._replace(centre=a.centre - shift[-1], slopes=a.slopes - shift[:-1, None])
-    a = a._replace(slack=a.slack + ROUNDING * (abs(a.centre) + a.reach))
-    widths = jnp.abs(a.slopes) @ jnp.ones_like(a.centre)
+    by, reach = shift[-1], abs(shift[:-1]).sum()
+    spare = ROUNDING * (abs(by) + reach + abs(a.centre) + a.reach)
+    low, high = a.low - by - reach - spare, a.high - by + reach + spare
+    slopes = a.slopes - shift[:-1, None]
+    widths = jnp.abs(slopes) @ jnp.ones_like(a.centre) + a.blame * jnp.minimum(a.slack, 1e100).sum()
     blame = _or(widths / widths.sum(), 0)
-    return a._replace(low=a.centre - a.reach, high=a.centre + a.reach, blame=blame), shift
-
-
-def _shift(a: Enclosure, shift: Array, first: Array) -> tuple[Enclosure, Array]:
-    top = jnp.clip(jnp.max(a.centre), 0, OVERFLOW)
-    shift = jnp.where(first, jnp.append(0 * shift[:-1], top), shift)
-    by, spare = shift[-1], ROUNDING * shift[-1]
-    moved = a._replace(low=a.low - by - spare, high=a.high - by + spare, centre=a.centre - by)
-    return moved._replace(slack=a.slack + spare), shift
+    return _tightened(Enclosure(low, high, a.centre - by, slopes, a.slack + spare, blame)), shift
 
 
 def _tightened(x: Enclosure) -> Enclosure:

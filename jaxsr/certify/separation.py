@@ -17,9 +17,7 @@ from jaxsr.trees.postfix import (
 
 Parts = dict[int | None, list[Node]]  # by the constant that multiplies each; None for h0
 
-# As the argument of `exp`: this factor's scale may be moved into its part's constant. It is centred
-# if its own argument is linear in the constants, and else only shifted.
-CENTRED, SHIFTED = 1, 2
+CENTRED = 1  # as the argument of `exp`: this factor's scale may be moved into its part's constant
 
 
 class Separated(NamedTuple):
@@ -37,7 +35,7 @@ def separate(tree: Tree, columns: np.ndarray, constants: int) -> Separated:
             linear.append(constant)
     curved = [k for k in range(constants) if k not in linear]
     found = _parts(tree, linear) or {}
-    parts = [found.get(None, [(INTEGER, 0)]), *(_centred(found[k], curved) for k in linear)]
+    parts = [found.get(None, [(INTEGER, 0)]), *(_centred(found[k]) for k in linear)]
     renumbered = [[(op, curved.index(n) if op == CONSTANT else n) for op, n in p] for p in parts]
     return Separated(renumbered, columns, linear, curved)
 
@@ -65,7 +63,7 @@ def _parts(tree: Tree, linear: list[int]) -> Parts | None:
     return fold(tree, visit)[0]
 
 
-def _centred(part: list[Node], curved: list[int]) -> list[Node]:
+def _centred(part: list[Node]) -> list[Node]:
     """Gather the part's exponential factors into one, and mark it."""
 
     def factors(op: int, arg: int, operands: list[Any]) -> list[list[Node]]:
@@ -78,8 +76,7 @@ def _centred(part: list[Node], curved: list[int]) -> list[Node]:
     if len(others) == len(found):
         return part
     argument = _joined([factor[:-1] for factor in found if factor[-1][0] == EXP], ADD)
-    mark = SHIFTED if _parts(pack(argument), curved) is None else CENTRED
-    return _joined([[*argument, (EXP, mark)], *others], MULTIPLY)
+    return _joined([[*argument, (EXP, CENTRED)], *others], MULTIPLY)
 
 
 def _joined(operands: list[list[Node]], op: int) -> list[Node]:

@@ -56,7 +56,7 @@ def defined(fitting, constants):
 
 
 @settings(max_examples=250)
-@given(trees(), st.integers(0, 10**6), st.booleans())
+@given(trees() | trees(leaves=5).map("c0 {} exp *".format), st.integers(0, 10**6), st.booleans())
 def test_no_point_beats_the_bound(words, seed, absolute):
     with np.errstate(all="ignore"), jax.enable_x64(True):
         fitting, rng = case(words, seed, absolute)
