@@ -20,7 +20,8 @@ from jaxsr.fitting.levenberg import fit
 from jaxsr.fitting.linearisation import prepare
 from jaxsr.latent.grammar import LENGTH, SLOTS, to_tree, tokenise
 from jaxsr.latent.prior import draw_laws
-from jaxsr.search.problem import BLOCK, Data, pose_task
+from jaxsr.search.data import BLOCK, Data
+from jaxsr.search.problem import pose_task
 from jaxsr.settings import Settings
 from jaxsr.trees.interpreter import evaluate
 from jaxsr.trees.loops import indices, kernel, map_over

@@ -19,8 +19,8 @@ from jaxsr.results.printing import pretty
 from jaxsr.results.result import Law, Result, Search
 from jaxsr.results.tidy import tidy
 from jaxsr.search import driver, known
+from jaxsr.search.data import Data, Outer, noise_weights
 from jaxsr.search.finalists import has_no_pole
-from jaxsr.search.problem import Data, Outer, noise_weights
 from jaxsr.search.redundancy import fix, merge_redundant
 from jaxsr.tables.selection import Selection
 from jaxsr.trees.postfix import Formula, spell, used_constants

@@ -9,7 +9,7 @@ import pytest
 
 import jaxsr
 from jaxsr.search import compiled, driver
-from jaxsr.search.problem import Data
+from jaxsr.search.data import Data
 from tests.support import is_exactly, noisy, uniform, values
 
 TABLE = uniform(200, A=(0.1, 5), B=(0.1, 5))

@@ -9,27 +9,24 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float
 
-from jaxsr.certify.enclosure import HUGE, ROUNDING, Code, blank_stack, enclose
-from jaxsr.fitting.linearisation import finite, gram, solve
+from jaxsr.certify.enclosure import HUGE, ROUNDING, blank_stack
+from jaxsr.certify.narrowing import narrow
+from jaxsr.certify.planes import (
+    Planes,
+    Question,
+    add_products,
+    dual_norm,
+    no_products,
+    over_blocks,
+    reach_of,
+    tabulate_planes,
+)
+from jaxsr.fitting.linearisation import finite, solve
 from jaxsr.trees.loops import indices, jitted, kernel, put, take
 
 DEPTH = 10  # of the stack, above the finished parts
-
-
-class Question(NamedTuple):
-    """A separated formula on its data."""
-
-    code: Code
-    columns: Float[Array, "blocks columns rows"]
-    target: Float[Array, "blocks rows"]
-    weights: Float[Array, "blocks rows"]
-    blocks: Int[Array, ""]
-    limits: Float[Array, "2 parts"]  # of each part's constant: 1 for h0, 0 for padding
-    parts: Int[Array, ""]
-    sides: Int[Array, ""]
-    absolute: Bool[Array, ""]
 
 
 class Verdict(NamedTuple):
@@ -39,12 +36,6 @@ class Verdict(NamedTuple):
     blame: Float[Array, "*boxes sides"]
     estimate: Float[Array, "*boxes"]  # about the most that `point` can have
     point: Float[Array, "*boxes parts+sides"]  # the parts' constants, and then d
-
-
-class _Planes(NamedTuple):
-    planes: Float[Array, "blocks parts sides+1 rows"]  # the centre comes last
-    slack: Float[Array, "blocks parts rows"]
-    tame: Float[Array, "blocks rows"]  # 0 on rows that say nothing, as near a pole
 
 
 @jitted
@@ -62,7 +53,7 @@ def _judge(question: Question, boxes: Array, count: Array, best: Array, enough: 
         boxes.shape[2],
     )
     zeros = jnp.zeros
-    room = _Planes(
+    room = Planes(
         zeros((blocks, parts, sides + 1, rows)), zeros((blocks, parts, rows)), zeros((blocks, rows))
     )
     verdicts = Verdict(
@@ -72,7 +63,7 @@ def _judge(question: Question, boxes: Array, count: Array, best: Array, enough: 
     def attempt(carry: Any) -> Any:
         """Some of the rows are enough to rule out most boxes, so start with few."""
         i, used, verdicts, room, stack = carry
-        room, stack, shifts, outright = _tabulate(question, take(boxes, i), used, room, stack)
+        room, stack, shifts, outright = tabulate_planes(question, take(boxes, i), used, room, stack)
         verdict = _relax(question, room, used, shifts, stack.blame[:parts], best, enough)
         verdict = verdict._replace(
             bound=jnp.maximum(
@@ -88,151 +79,9 @@ def _judge(question: Question, boxes: Array, count: Array, best: Array, enough: 
     return lax.while_loop(lambda carry: carry[0] < count, attempt, start)[2]
 
 
-def _tabulate(question: Question, box: Array, used: Array, room: _Planes, stack: Any) -> Any:
-    """Enclose the weighted parts, h0 less the target, on the blocks in use.
-
-    Also sum the loss that the intervals show outright, where h0 is all or some row is undefined.
-    """
-    parts, sides = question.limits.shape[1], box.shape[1]
-    # A sum over the rows can round once for each of a block's rows and once for each block.
-    rounding = ROUNDING + jnp.finfo(float).eps * used
-
-    def block(b: Array, carry: Any) -> Any:
-        room, stack, shifts, outright = carry
-        stack, shifts, outside = enclose(
-            question.code, take(question.columns, b), box, stack, shifts, b == 0
-        )
-        weights = take(question.weights, b)
-
-        def store(j: Array, carry: Any) -> Any:
-            planes, slack, tame = carry
-            part, target = take(stack, j), (j == 0) * take(question.target, b)
-            size = (abs(part.centre) + part.reach + abs(target)) * weights
-            fine = size < HUGE ** (1 / 3)
-            plane = jnp.where(fine, jnp.vstack([part.slopes, part.centre - target]) * weights, 0)
-            spare = jnp.where(fine, part.slack * weights + rounding * size, HUGE ** (1 / 3))
-            planes = lax.dynamic_update_slice(planes, plane[None, None], (b, j, 0 * b, 0 * b))
-            return (
-                planes,
-                lax.dynamic_update_slice(slack, spare[None, None], (b, j, 0 * b)),
-                tame * fine,
-            )
-
-        start = room.planes, room.slack, 1.0 * (weights > 0)
-        planes, slack, tame = lax.fori_loop(jnp.int32(0), question.parts, store, start)
-        target = take(question.target, b)
-        miss = jnp.maximum(jnp.maximum(stack.low[0] - target, target - stack.high[0]), 0)
-        miss = jnp.where((question.parts == 1) & (weights > 0), miss * weights * (1 - 1e-9), 0)
-        outright += jnp.where(outside, jnp.inf, miss @ jnp.where(question.absolute, 1, miss))
-        return _Planes(planes, slack, put(room.tame, b, tame)), stack, shifts, outright
-
-    start = room, stack, jnp.zeros((parts, sides + 1)), jnp.zeros(())
-    return lax.fori_loop(jnp.int32(0), used, block, start)
-
-
-def _over_blocks(room: _Planes, used: Array, visit: Any, start: Any) -> Any:
-    return lax.fori_loop(jnp.int32(0), used, lambda b, total: visit(take(room, b), total), start)
-
-
-def _products(question: Question, block: _Planes, u: Array, totals: Any) -> Any:
-    """Add a block's share of `u·planes`, `|u|·slack` and u's dual norm (squared, if a 2-norm)."""
-    along, spare, norm = totals
-    along += (block.planes.reshape(-1, len(u)) @ u).reshape(along.shape)
-    norm = jnp.where(question.absolute, jnp.maximum(norm, abs(u).max()), norm + u @ u)
-    return along, spare + block.slack @ abs(u), norm
-
-
-def _no_products(room: _Planes) -> Any:
-    return jnp.zeros(room.planes.shape[1:3]), jnp.zeros(room.planes.shape[1]), jnp.zeros(())
-
-
-def _dual_norm(question: Question, norm: Array) -> Array:
-    return jnp.where(question.absolute, norm, jnp.sqrt(norm)) * (1 + 1e-9)
-
-
-def _reach(block: _Planes) -> Array:
-    return block.slack + sum(abs(block.planes[:, k]) for k in range(block.planes.shape[1] - 1))
-
-
-def _contract(question: Question, room: _Planes, used: Array, limits: Array, best: Array) -> Array:
-    """Narrow the linear constants to what a loss of at most `best` allows.
-
-    With v_j from the pseudo-inverse of the centres, `v_j·r` is nearly `a_j` less its least-squares
-    value, and it can be no larger than `|v_j| * best`.
-    """
-    first, count = take(room, 0), len(limits[0])
-    free = (indices(count) > 0) & (indices(count) < question.parts)
-    sizes = (jnp.sqrt(abs(first.planes[:, -1])) @ first.tame / first.tame.sum()) ** 2
-
-    # First by single rows, none of which can miss by more than the whole loss. Where a part spans
-    # many decades, its largest rows say more than any sum does.
-    centres, reach = abs(first.planes[:, -1]), _reach(first)
-    terms = abs(limits).max(0)[:, None] * (centres + reach)
-
-    def by_rows(j: Array, limits: Array) -> Array:
-        rest = best + jnp.ones(count) @ jnp.where((indices(count) == j)[:, None], 0, terms)
-        most = (1 + 1e-9) / jnp.max(
-            finite(first.tame * jnp.maximum(take(centres - reach, j), 0) / rest)
-        )
-        return jnp.where(
-            indices(count) == j,
-            jnp.stack([jnp.fmax(limits[0], -most), jnp.fmin(limits[1], most)]),
-            limits,
-        )
-
-    limits = lax.fori_loop(jnp.int32(1), question.parts, by_rows, limits)
-
-    def weights(block: _Planes) -> Array:
-        doubt = jnp.where(free, finite(1 / sizes), 0) @ _reach(block)
-        return block.tame / (0.01 + doubt**2)
-
-    def add_gram(block: _Planes, total: Array) -> Array:
-        return gram(block.planes[:, -1] * jnp.sqrt(weights(block)), question.parts, total)
-
-    matrix = _over_blocks(room, used, add_gram, jnp.zeros((count, count)))
-    inverse = solve(matrix * free * free[:, None], jnp.eye(count), 1e-13, question.parts)
-
-    def row(j: Array, table: Any) -> Any:
-        def add(block: _Planes, totals: Any) -> Any:
-            return _products(
-                question, block, take(inverse, j) @ block.planes[:, -1] * weights(block), totals
-            )
-
-        along, spare, norm = _over_blocks(room, used, add, _no_products(room))
-        doubt = abs(along[:, :-1]).sum(1) + spare
-        leak = jnp.where(free, doubt + abs(along[:, -1] - (indices(count) == j)), 0)
-        return put(table, j, (-along[0, -1], doubt[0] + _dual_norm(question, norm) * best, leak))
-
-    table = jnp.zeros(count), jnp.zeros(count), jnp.zeros((count, count))
-    middle, radius, leak = lax.fori_loop(jnp.int32(1), question.parts, row, table)
-
-    # |a| <= |middle| + radius + leak @ |a|. A positive strict solution of that bounds every |a|.
-    base = abs(middle) + radius + 1 / HUGE
-    size = 1.01 * solve(jnp.eye(count) - leak, base[:, None], 0.0, question.parts)[:, 0]
-    solved = jnp.all((size > 0) & (size > base + leak @ size))
-    size = jnp.fmin(jnp.where(solved, size, jnp.inf), abs(limits).max(0))
-    own, others = jnp.diagonal(leak), leak * (1 - jnp.eye(count))
-
-    def spill(leak: Array, size: Array) -> Array:
-        return jnp.where(leak == 0, 0, leak * size).sum(1)
-
-    def shrink(_: Array, size: Array) -> Array:
-        return jnp.fmin(
-            size, jnp.where(free & (own < 0.999), (base + spill(others, size)) / (1 - own), jnp.inf)
-        )
-
-    radius = (radius + spill(leak, lax.fori_loop(0, 4, shrink, size))) * (
-        1 + 1e-9
-    ) + ROUNDING * abs(middle)
-    narrowed = jnp.stack(
-        [jnp.fmax(limits[0], middle - radius), jnp.fmin(limits[1], middle + radius)]
-    )
-    return jnp.where(free, narrowed, limits)
-
-
 def _relax(
     question: Question,
-    room: _Planes,
+    room: Planes,
     used: Array,
     shifts: Array,
     blames: Array,
@@ -244,7 +93,7 @@ def _relax(
     spread = abs(shifts[:, :-1]).sum(1) + ROUNDING * (1 + abs(shifts[:, -1]))
     scales = jnp.exp(shifts[:, -1] + jnp.array([[-1], [1]]) * spread)
     ends = jnp.where(question.limits[:, None] == 0, 0, question.limits[:, None] * scales)
-    limits = _contract(question, room, used, jnp.stack([ends[0].min(0), ends[1].max(0)]), best)
+    limits = narrow(question, room, used, jnp.stack([ends[0].min(0), ends[1].max(0)]), best)
     middle, radius = (limits[0] + limits[1]) / 2, (limits[1] - limits[0]) / 2
     largest, real = abs(limits).max(0), indices(sides) < question.sides
     lower, upper = jnp.hstack([limits[0], -1.0 * real]), jnp.hstack([limits[1], 1.0 * real])
@@ -253,7 +102,7 @@ def _relax(
     order = jnp.where(indices(parts + sides) < question.parts, 0, parts - question.parts)
     floor = 1e-4 * best / (used * room.tame.shape[1])
 
-    def view(block: _Planes, point: Array) -> tuple[Array, Array, Array]:
+    def view(block: Planes, point: Array) -> tuple[Array, Array, Array]:
         """The design at `point`'s linear constants, the rows' weights there, and their slack."""
         slopes = (point[:parts] @ block.planes.reshape(parts, -1)).reshape(sides + 1, -1)[:-1]
         design = jnp.vstack([block.planes[:, -1], slopes])
@@ -271,7 +120,7 @@ def _relax(
     def iterate(state: Any) -> Any:
         count, point, bound, _, _ = state
 
-        def add_gram(block: _Planes, total: Array) -> Array:
+        def add_gram(block: Planes, total: Array) -> Array:
             design, weights, _ = view(block, point)
 
             def add(k: Array, total: Array) -> Array:
@@ -280,10 +129,10 @@ def _relax(
 
             return lax.fori_loop(jnp.int32(0), width, add, total)
 
-        matrix = _over_blocks(room, used, add_gram, jnp.zeros((parts + sides,) * 2))
+        matrix = over_blocks(room, used, add_gram, jnp.zeros((parts + sides,) * 2))
         new = _box_minimum(matrix, lower, upper, 2 * width)
 
-        def add(block: _Planes, totals: Any) -> Any:
+        def add(block: Planes, totals: Any) -> Any:
             design, weights, slack = view(block, point)
             residual = new @ design
             u = jnp.where(
@@ -291,16 +140,16 @@ def _relax(
             )
             least, most = jnp.maximum(abs(residual) - slack, 0) * block.tame, abs(residual) + slack
             losses = jnp.stack([x @ jnp.where(question.absolute, 1, x) for x in (least, most)])
-            return _products(question, block, u, totals[0]), totals[1] + losses
+            return add_products(question, block, u, totals[0]), totals[1] + losses
 
-        (along, spare, norm), losses = _over_blocks(
-            room, used, add, (_no_products(room), jnp.zeros(2))
+        (along, spare, norm), losses = over_blocks(
+            room, used, add, (no_products(room), jnp.zeros(2))
         )
         at_middle = middle @ along
         value = (
             at_middle[-1] - abs(at_middle[:-1]).sum() - largest @ spare - radius @ abs(along).sum(1)
         )
-        bound = jnp.fmax(bound, finite(value / _dual_norm(question, norm)))
+        bound = jnp.fmax(bound, finite(value / dual_norm(question, norm)))
         least, most = jnp.where(question.absolute, losses, jnp.sqrt(losses))
         return count + 1, new, bound, least, most
 
@@ -320,7 +169,7 @@ def _relax(
     _, point, bound, _, estimate = lax.while_loop(going, iterate, state)
 
     first = take(room, 0)
-    doubt = 1 / (1 + abs(first.planes[0, -1]).mean() / (largest[:, None] * _reach(first)))
+    doubt = 1 / (1 + abs(first.planes[0, -1]).mean() / (largest[:, None] * reach_of(first)))
     blame = (finite(doubt) @ jnp.ones_like(first.tame) * (indices(parts) < question.parts)) @ blames
     unshifted = jnp.exp(-shifts[:, -1] - shifts[:, :-1] @ point[parts:])
     return Verdict(bound, blame, estimate, jnp.hstack([point[:parts] * unshifted, point[parts:]]))

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxsr.certify.bound import DEPTH, Question, Verdict, judge
+from jaxsr.certify.bound import DEPTH, Verdict, judge
 from jaxsr.certify.certificate import GAP
 from jaxsr.certify.enclosure import CODES, Code
+from jaxsr.certify.planes import Question
 from jaxsr.certify.separation import Separated
 from jaxsr.fitting.given import Fitting
 from jaxsr.search.compiled import stage
 from jaxsr.search.cores import cores
-from jaxsr.search.problem import SEARCH_ROWS, block_count, in_blocks, screening_order
+from jaxsr.search.data import SEARCH_ROWS, block_count, in_blocks, screening_order
 from jaxsr.trees.operators import ARITY
 
 SIDES, PARTS, NODES, COLUMNS = 4, 7, 256, 24

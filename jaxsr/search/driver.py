@@ -15,8 +15,9 @@ from jaxsr.search import rounds
 from jaxsr.search.archive import Candidate, vacated
 from jaxsr.search.compiled import stage
 from jaxsr.search.cores import blas_on_one_thread, cores
+from jaxsr.search.data import BLOCK, SEARCH_ROWS, Data, screening_order
 from jaxsr.search.finalists import as_batch, choose, formula_of, front_of, numeric
-from jaxsr.search.problem import BLOCK, SEARCH_ROWS, Data, Problem, pose, screening_order
+from jaxsr.search.problem import Problem, pose
 from jaxsr.search.rounds import Report, State
 from jaxsr.search.screening import screen
 from jaxsr.search.stand_ins import stand_ins

@@ -11,7 +11,8 @@ from jaxsr.fitting.levenberg import POLISH, SCREEN, Effort
 from jaxsr.fitting.score import PROPORTIONAL_NOISE
 from jaxsr.search.archive import Archive, Candidate, Scored, vacated
 from jaxsr.search.compiled import stage
-from jaxsr.search.problem import SEARCH_ROWS, Data, Task, noise_weights, pose_task
+from jaxsr.search.data import SEARCH_ROWS, Data, noise_weights
+from jaxsr.search.problem import Task, pose_task
 from jaxsr.search.screening import BATCH, SURVIVORS, Batch, screen
 from jaxsr.settings import Settings
 from jaxsr.trees.loops import jitted

@@ -22,14 +22,8 @@ from jaxsr.fitting.linearisation import prepare
 from jaxsr.fitting.objective import Objective
 from jaxsr.search.compiled import stage
 from jaxsr.search.cores import cores
+from jaxsr.search.data import BLOCK, SEARCH_ROWS, lay_out, magnitudes, screening_order
 from jaxsr.search.finalists import numeric
-from jaxsr.search.problem import (
-    BLOCK,
-    SEARCH_ROWS,
-    lay_out,
-    magnitudes,
-    screening_order,
-)
 from jaxsr.trees.loops import jitted, kernel, map_over
 from jaxsr.trees.postfix import Tree, nodes_of, pack
 from jaxsr.trees.tabulation import tabulate

@@ -11,8 +11,8 @@ import numpy as np
 from jaxsr.errors import InputError
 from jaxsr.fitting.given import Fitting
 from jaxsr.search.archive import Candidate
+from jaxsr.search.data import Data, constant_bounds, noise_weights
 from jaxsr.search.known import fit_globally
-from jaxsr.search.problem import Data, constant_bounds, noise_weights
 from jaxsr.settings import Settings
 from jaxsr.trees.operators import CONSTANT, VARIABLE
 from jaxsr.trees.postfix import Formula, Node, Tree, node, pack, rewrite, stack

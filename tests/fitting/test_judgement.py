@@ -6,7 +6,8 @@ import pytest
 
 from jaxsr.fitting.admissible import admissible
 from jaxsr.fitting.score import cost, misfit
-from jaxsr.search.problem import Data, pose_task
+from jaxsr.search.data import Data
+from jaxsr.search.problem import pose_task
 from jaxsr.settings import Settings
 from jaxsr.trees.links import link
 from jaxsr.trees.operators import SEARCHABLE

@@ -12,7 +12,8 @@ from jax.tree_util import Partial
 
 from jaxsr.latent import space
 from jaxsr.search import driver, rounds
-from jaxsr.search.problem import BLOCK, Data, pose
+from jaxsr.search.data import BLOCK, Data
+from jaxsr.search.problem import pose
 from jaxsr.settings import Settings
 from jaxsr.trees.postfix import compute
 from tests.support import noisy

@@ -1,0 +1,96 @@
+"""A separated formula's residuals over one box, as a plane with slack for each part and row."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Float, Int
+
+from jaxsr.certify.enclosure import HUGE, ROUNDING, Code, enclose
+from jaxsr.trees.loops import put, take
+
+
+class Question(NamedTuple):
+    """A separated formula on its data."""
+
+    code: Code
+    columns: Float[Array, "blocks columns rows"]
+    target: Float[Array, "blocks rows"]
+    weights: Float[Array, "blocks rows"]
+    blocks: Int[Array, ""]
+    limits: Float[Array, "2 parts"]  # of each part's constant: 1 for h0, 0 for padding
+    parts: Int[Array, ""]
+    sides: Int[Array, ""]
+    absolute: Bool[Array, ""]
+
+
+class Planes(NamedTuple):
+    planes: Float[Array, "blocks parts sides+1 rows"]  # the centre comes last
+    slack: Float[Array, "blocks parts rows"]
+    tame: Float[Array, "blocks rows"]  # 0 on rows that say nothing, as near a pole
+
+
+def tabulate_planes(question: Question, box: Array, used: Array, room: Planes, stack: Any) -> Any:
+    """Enclose the weighted parts, h0 less the target, on the blocks in use.
+
+    Also sum the loss that the intervals show outright, where h0 is all or some row is undefined.
+    """
+    parts, sides = question.limits.shape[1], box.shape[1]
+    # A sum over the rows can round once for each of a block's rows and once for each block.
+    rounding = ROUNDING + jnp.finfo(float).eps * used
+
+    def block(b: Array, carry: Any) -> Any:
+        room, stack, shifts, outright = carry
+        stack, shifts, outside = enclose(
+            question.code, take(question.columns, b), box, stack, shifts, b == 0
+        )
+        weights = take(question.weights, b)
+
+        def store(j: Array, carry: Any) -> Any:
+            planes, slack, tame = carry
+            part, target = take(stack, j), (j == 0) * take(question.target, b)
+            size = (abs(part.centre) + part.reach + abs(target)) * weights
+            fine = size < HUGE ** (1 / 3)
+            plane = jnp.where(fine, jnp.vstack([part.slopes, part.centre - target]) * weights, 0)
+            spare = jnp.where(fine, part.slack * weights + rounding * size, HUGE ** (1 / 3))
+            planes = lax.dynamic_update_slice(planes, plane[None, None], (b, j, 0 * b, 0 * b))
+            return (
+                planes,
+                lax.dynamic_update_slice(slack, spare[None, None], (b, j, 0 * b)),
+                tame * fine,
+            )
+
+        start = room.planes, room.slack, 1.0 * (weights > 0)
+        planes, slack, tame = lax.fori_loop(jnp.int32(0), question.parts, store, start)
+        target = take(question.target, b)
+        miss = jnp.maximum(jnp.maximum(stack.low[0] - target, target - stack.high[0]), 0)
+        miss = jnp.where((question.parts == 1) & (weights > 0), miss * weights * (1 - 1e-9), 0)
+        outright += jnp.where(outside, jnp.inf, miss @ jnp.where(question.absolute, 1, miss))
+        return Planes(planes, slack, put(room.tame, b, tame)), stack, shifts, outright
+
+    start = room, stack, jnp.zeros((parts, sides + 1)), jnp.zeros(())
+    return lax.fori_loop(jnp.int32(0), used, block, start)
+
+
+def over_blocks(room: Planes, used: Array, visit: Any, start: Any) -> Any:
+    return lax.fori_loop(jnp.int32(0), used, lambda b, total: visit(take(room, b), total), start)
+
+
+def add_products(question: Question, block: Planes, u: Array, totals: Any) -> Any:
+    """Add a block's share of `u·planes`, `|u|·slack` and u's dual norm (squared, if a 2-norm)."""
+    along, spare, norm = totals
+    along += (block.planes.reshape(-1, len(u)) @ u).reshape(along.shape)
+    norm = jnp.where(question.absolute, jnp.maximum(norm, abs(u).max()), norm + u @ u)
+    return along, spare + block.slack @ abs(u), norm
+
+
+def no_products(room: Planes) -> Any:
+    return jnp.zeros(room.planes.shape[1:3]), jnp.zeros(room.planes.shape[1]), jnp.zeros(())
+
+
+def dual_norm(question: Question, norm: Array) -> Array:
+    return jnp.where(question.absolute, norm, jnp.sqrt(norm)) * (1 + 1e-9)
+
+
+def reach_of(block: Planes) -> Array:
+    return block.slack + sum(abs(block.planes[:, k]) for k in range(block.planes.shape[1] - 1))
