@@ -27,6 +27,7 @@ from jaxsr.fitting.linearisation import finite, solve
 from jaxsr.trees.loops import indices, jitted, kernel, put, take
 
 DEPTH = 10  # of the stack, above the finished parts
+TIGHT = 0.8  # the ratio of a box's least loss to its greatest, from which it is narrow
 
 
 class Verdict(NamedTuple):
@@ -64,17 +65,23 @@ def _judge(question: Question, boxes: Array, count: Array, best: Array, enough: 
         """Some of the rows are enough to rule out most boxes, so start with few."""
         i, used, verdicts, room, stack = carry
         room, stack, shifts, outright = tabulate_planes(question, take(boxes, i), used, room, stack)
-        verdict = _relax(question, room, used, shifts, stack.blame[:parts], best, enough)
+        verdict, hopeful = _relax(question, room, used, shifts, stack.blame[:parts], best, enough)
         verdict = verdict._replace(
             bound=jnp.maximum(
                 verdict.bound, jnp.where(question.absolute, outright, jnp.sqrt(outright))
             )
         )
-        done = (verdict.bound >= enough) | (used == question.blocks)
-        used = jnp.where(done, few, question.blocks)
-        return i + done, used, put(verdicts, i, verdict), room, stack
+        done = (verdict.bound >= enough) | (used == question.blocks) | ~hopeful
+        verdicts = put(verdicts, i, verdict)
+        return (
+            i + done,
+            jnp.where(done, few, jnp.minimum(8 * used, question.blocks)),
+            verdicts,
+            room,
+            stack,
+        )
 
-    few = jnp.maximum(question.blocks // 8, 1)
+    few = jnp.int32(1)
     start = jnp.int32(0), few, verdicts, room, blank_stack(parts + DEPTH, sides, rows)
     return lax.while_loop(lambda carry: carry[0] < count, attempt, start)[2]
 
@@ -87,8 +94,11 @@ def _relax(
     blames: Array,
     best: Array,
     enough: Array,
-) -> Verdict:
-    """Fit the planes by reweighted least squares, and take u from the residuals."""
+) -> tuple[Verdict, Array]:
+    """Fit the planes by reweighted least squares, and take u from the residuals.
+
+    Also say whether more rows are worth their time: these promise enough, or slack is no obstacle.
+    """
     parts, sides = blames.shape
     spread = abs(shifts[:, :-1]).sum(1) + ROUNDING * (1 + abs(shifts[:, -1]))
     scales = jnp.exp(shifts[:, -1] + jnp.array([[-1], [1]]) * spread)
@@ -101,6 +111,9 @@ def _relax(
     # The unknowns in use come first in the normal equations.
     order = jnp.where(indices(parts + sides) < question.parts, 0, parts - question.parts)
     floor = 1e-4 * best / (used * room.tame.shape[1])
+
+    # About by what a norm on the first blocks grows on all of them.
+    scale = (1.0 * question.blocks / used) ** jnp.where(question.absolute, 1, 0.5)
 
     def view(block: Planes, point: Array) -> tuple[Array, Array, Array]:
         """The design at `point`'s linear constants, the rows' weights there, and their slack."""
@@ -155,7 +168,11 @@ def _relax(
 
     def going(state: Any) -> Array:
         count, _, bound, least, _ = state
-        return (count < jnp.where(question.absolute, 30, 4)) & (bound < enough) & (least > enough)
+        return (
+            (count < jnp.where(question.absolute, 30, 4))
+            & (bound < enough)
+            & (least * scale > enough)
+        )
 
     empty = jnp.any(limits[0] > limits[1])
     start = jnp.hstack([finite(middle), jnp.zeros(sides)])
@@ -166,13 +183,15 @@ def _relax(
         jnp.inf + 0 * best,
         jnp.inf + 0 * best,
     )
-    _, point, bound, _, estimate = lax.while_loop(going, iterate, state)
+    _, point, bound, least, most = lax.while_loop(going, iterate, state)
+    hopeful = (bound * scale >= enough) | (least >= TIGHT * most) | (question.sides == 0)
 
     first = take(room, 0)
     doubt = 1 / (1 + abs(first.planes[0, -1]).mean() / (largest[:, None] * reach_of(first)))
     blame = (finite(doubt) @ jnp.ones_like(first.tame) * (indices(parts) < question.parts)) @ blames
     unshifted = jnp.exp(-shifts[:, -1] - shifts[:, :-1] @ point[parts:])
-    return Verdict(bound, blame, estimate, jnp.hstack([point[:parts] * unshifted, point[parts:]]))
+    point = jnp.hstack([point[:parts] * unshifted, point[parts:]])
+    return Verdict(bound, blame, most * scale, point), hopeful
 
 
 def _box_minimum(matrix: Array, lower: Array, upper: Array, rounds: Array) -> Array:

@@ -97,7 +97,7 @@ class Branching:
 
     def advance(self, mapper: Callable[..., Any]) -> None:
         """Bound the boxes of the lowest bounds so far, and halve those that are not ruled out."""
-        most = LANES * max(1, min(BOXES, 2 * BOXES // int(self.question.blocks)))
+        most = LANES * int(np.clip(16 * BOXES // self.question.blocks, 1, BOXES // 2))
         # Among boxes that have no bound yet, the smallest show soonest if one never will.
         order = np.lexsort((-self.boxes.cuts.sum(axis=1), self.boxes.bound))
         now, later = self.boxes.where(order[:most]), self.boxes.where(order[most:])

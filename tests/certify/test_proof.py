@@ -47,6 +47,14 @@ def test_laws_are_proved_in_the_papers_box(formula, truth, loss):
     assert 0 <= proof.gap <= 0.01
 
 
+@pytest.mark.parametrize("loss", ["squared", "absolute"])
+def test_a_long_table_is_proved_even_if_its_first_rows_are_unlike_the_rest(loss):
+    table = uniform(4000, x=(0.1, 5))
+    y = noisy(2.3 * table["x"] / (0.8 + table["x"])) + 9.0 * (np.arange(4000) == 1234)
+    result = jaxsr.discover(table, y, formula="a*x/(b + x)", loss=loss, certify=AMPLE)
+    assert (result.certificate.status, result.certificate.solver) == ("proved", "jaxsr")
+
+
 def test_the_default_box_holds_the_fit_widely_at_any_scale():
     table = uniform(200, T=(300, 400), C=(1e-6, 1e-4))
     y = noisy(3e7 * np.exp(-6000 / table["T"]) * table["C"])
