@@ -1,6 +1,7 @@
 """The `jaxsr` command. It imports nothing heavy until it has work to do."""
 
 import argparse
+import io
 import json
 import os
 import re
@@ -19,6 +20,8 @@ class _Parser(argparse.ArgumentParser):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options = vars(
             _parser().parse_args(_joined(sys.argv[1:] if arguments is None else arguments))

@@ -1,3 +1,4 @@
+import io
 import json
 import re
 import subprocess
@@ -56,6 +57,25 @@ def test_bad_input_exits_with_two_and_one_line(arguments, cause, tmp_path, monke
     assert out == ""
     assert cause in err
     assert err.count("\n") == 1
+
+
+def test_a_terminal_without_a_middle_dot_still_gets_the_result(monkeypatch):
+    plain = io.TextIOWrapper(io.BytesIO(), "ascii")
+    monkeypatch.setattr(sys, "stdout", plain)
+    assert main(["demo"]) == 0
+    assert b"rate = 0.4999" in plain.buffer.getvalue()
+
+
+def test_a_formula_and_its_bounds_may_begin_with_a_minus(tmp_path, capsys):
+    (tmp_path / "t.csv").write_text("x,y\n1,-2.00001\n2,-3.99999\n3,-6.00002\n4,-7.99999\n")
+    command = ["fit", str(tmp_path / "t.csv"), "--target", "y", "--formula", "-k*x"]
+    assert main([*command, "--bounds", "-5:5"]) == 0
+    out = capsys.readouterr().out
+    assert "k in [-5, 5]" in out
+    low, high = map(float, re.search(r"(\d\S*) to (\S+)", out).groups())
+    assert 1.9999 < low < high < 2.0001
+    assert main([*command, "--bounds", "k=:1.5", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["constants"]["k"]["value"] == 1.5
 
 
 def test_with_code_on_disk_a_search_needs_neither_flax_nor_gpjax():

@@ -40,11 +40,11 @@ def pretty(formula: Formula, names: Sequence[str]) -> str:
     return _write(formula, names, short, "·", " / ", "^")
 
 
-def short(value: float) -> str:
-    """Four significant digits, and a bare exponent where it needs one."""
-    digits, _, exponent = f"{value:.4g}".partition("e")
+def short(value: float, precision: int = 4) -> str:
+    """A few significant digits, and a bare exponent where it needs one."""
+    digits, _, exponent = f"{value:.{precision}g}".partition("e")
     if digits in ("1", "-1") and not exponent and abs(value) != 1:
-        return f"{digits}.000"
+        return f"{value:#.{precision}g}"
     return f"{digits}e{int(exponent)}" if exponent else digits
 
 

@@ -42,7 +42,7 @@ def _constants(report: dict[str, Any]) -> Iterator[str]:
         if each["std"] is not None:
             error, remarks = (
                 short(each["std"]),
-                [" to ".join(map(short, each["interval"])), *remarks],
+                [_interval(*each["interval"]), *remarks],
             )
         yield f"{name:{width}} {short(each['value']):>10} {error:>10}  {', '.join(remarks)}"
     pairs = [
@@ -55,6 +55,12 @@ def _constants(report: dict[str, Any]) -> Iterator[str]:
             yield f"{a} and {b} are correlated ({r:.4f})"
     for name, value in report["merged"].items():
         yield f"{name} is redundant, and was set to {value}"
+
+
+def _interval(low: float, high: float) -> str:
+    """With as many digits as it takes to tell the ends apart."""
+    precision = next((n for n in range(4, 10) if f"{low:.{n - 1}g}" != f"{high:.{n - 1}g}"), 4)
+    return f"{short(low, precision)} to {short(high, precision)}"
 
 
 def _fit(report: dict[str, Any], rows: int) -> Iterator[str]:
