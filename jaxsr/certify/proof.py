@@ -114,6 +114,8 @@ class _Proof:
         )
         solution = process.solve(task, solver, linear, seconds)
         self.solvers.append(solution.solver)
+        if solver is not None and not solution.bound:
+            self.reason = f"{solver} gave no lower bound"
         bound = min(solution.bound * self.least, elsewhere)
         if solution.constants is not None and np.isfinite(solution.constants).all():
             found = np.clip(solution.constants, *fitting.bounds)
