@@ -143,8 +143,8 @@ def _search(
             )
 
     def written(found: Formula) -> tuple[Formula, list[Formula]]:
-        bodies, constants = template.bodies(found, partial(_tidy_within, data.bounds))
-        return template.fill(bodies, constants), bodies
+        bodies = template.bodies(found, partial(_tidy_within, data.bounds))
+        return template.whole(bodies), bodies
 
     def report(status: Any) -> None:
         def message() -> str:

@@ -13,7 +13,7 @@ from jaxsr.search.archive import Candidate
 from jaxsr.search.guidance import Leverage, leverage, typical
 from jaxsr.search.picks import ADDED, TEMPERS, Picks
 from jaxsr.search.problem import Problem
-from jaxsr.search.splice import TEMPLATE, Edit
+from jaxsr.search.splice import TEMPLATE, Edit, power_node
 from jaxsr.trees.links import parent_op, product_head, subtree_has
 from jaxsr.trees.loops import gather, indices, map_over
 from jaxsr.trees.operators import (
@@ -114,7 +114,7 @@ def _grow(program: Program, terms: library.Terms, picks: Picks, lever: Leverage)
     constant = program.tree.op == CONSTANT
     widens = (constant & (product_head(program.tree, program.links) == node[:, None])).any(1)
     for delay, halves in enumerate((-2, 2, -4)):
-        edit = Edit(node, TEMPLATE["binomial"], node, *_power(halves), 2 * small / halves)
+        edit = Edit(node, TEMPLATE["binomial"], node, *power_node(halves), 2 * small / halves)
         moves.append(Move(edit, jnp.where(widens & (halves == 2), jnp.inf, priority + delay), term))
     template = jnp.where(is_log, TEMPLATE["power law"], TEMPLATE["exponential"])
     rate = jnp.where(is_log, jnp.clip(step, -2, 2), small)
@@ -189,7 +189,7 @@ def _move_exponents(program: Program, constants: Array, lever: Leverage) -> list
     moves = []
     for new, frees, priority in ((whole, False, 1.0), (half, False, 2.5), (other, ~fitted, 2.0)):
         template = jnp.where(frees, TEMPLATE["fitted power"], TEMPLATE["keep"])
-        edit = Edit(here, template, base, *_power(jnp.round(2 * new).astype(jnp.int32)), new)
+        edit = Edit(here, template, base, *power_node(jnp.round(2 * new).astype(jnp.int32)), new)
         valid = applies & (new != 0) & (jnp.abs(new) < MAX_EXPONENT / 2)
         factor = jnp.abs(gather(lever.typical, base)) ** (new - now)
         moves.append(_rescaled(edit, jnp.where(valid, priority, jnp.inf), factor, lever.absorbed))
@@ -221,8 +221,3 @@ def _mutate(problem: Problem, program: Program, lever: Leverage, draws: Array) -
     node, nowhere = draw(gather(is_function, tree.op), draws[2])
     swap = Edit(node, TEMPLATE["keep"], node - 1, jnp.where(draws[3] < 0.3, PAD, op))
     return [*moves, Move(swap, nowhere + 0 * size)]
-
-
-def _power(halves: Any) -> tuple[Array, Any]:
-    """The node that raises to `halves / 2`, which is no node at all for the first power."""
-    return jnp.where(halves == 2, PAD, jnp.where(halves % 2 == 0, POWER, SQRT)), halves

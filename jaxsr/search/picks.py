@@ -11,7 +11,7 @@ from jaxsr.search import terms as library
 from jaxsr.search.archive import Candidate, lowest
 from jaxsr.search.guidance import Gains, Sites
 from jaxsr.search.problem import Problem
-from jaxsr.trees.links import parent_op, subtree_has
+from jaxsr.trees.links import columns_used, parent_op, subtree_has
 from jaxsr.trees.loops import concatenate, gather, indices
 from jaxsr.trees.operators import (
     ADD,
@@ -48,9 +48,7 @@ def draw_terms(
     """A draw from the library, and of the tree's own subtrees, alone or times a column."""
     tree, links, stock = program.tree, program.links, problem.terms
     variable = tree.op == VARIABLE
-    uses = (
-        variable[:, None] & (tree.arg[:, None] == indices(problem.task.objective.X.shape[1]))
-    ).any(0)
+    uses = columns_used(tree, problem.task.objective.X.shape[1])
     strangers = jnp.sum(~gather(uses, stock.columns) & (stock.columns >= 0), axis=1)
     bare = stock.tree.op[:, 1] == PAD
     rank = jnp.where(bare, -9, 0.2 * stock.cost + strangers) - for_library

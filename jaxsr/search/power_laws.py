@@ -13,9 +13,10 @@ from jax import Array, lax
 from jaxsr.fitting.linearisation import finite, solve
 from jaxsr.search.archive import Candidate
 from jaxsr.search.problem import Problem
+from jaxsr.search.splice import power_node
 from jaxsr.settings import Settings
 from jaxsr.trees.loops import compact, gather, indices, kernel, map_over, put, take
-from jaxsr.trees.operators import CONSTANT, MAX_EXPONENT, PAD, POWER, SQRT, VARIABLE
+from jaxsr.trees.operators import CONSTANT, MAX_EXPONENT, PAD, POWER, VARIABLE
 from jaxsr.trees.postfix import Tree, spell, stack
 
 FACTORS = 9
@@ -119,7 +120,7 @@ def _product(
     halves = jnp.round(2 * slopes).astype(jnp.int32)[:, None]
     rounded = (op == POWER) & (arg == 0)
     arg = jnp.where(rounded, halves, jnp.where(op == VARIABLE, column[:, None], arg))
-    op = jnp.where(rounded, jnp.where(halves == 2, PAD, jnp.where(halves % 2, SQRT, POWER)), op)
+    op = jnp.where(rounded, power_node(halves)[0], op)
     room = jnp.cumsum((op != PAD).sum(1)) < nodes
     room &= jnp.cumsum((op == CONSTANT).sum(1)) < count
     op, arg = (

@@ -28,6 +28,7 @@ from jaxsr.search.archive import Archive, lowest
 from jaxsr.search.memory import PROPOSALS, REMEMBERED, Memory
 from jaxsr.search.problem import Problem
 from jaxsr.search.surrogate import acquisition
+from jaxsr.trees.links import columns_used
 from jaxsr.trees.loops import concatenate, gather, indices, take
 from jaxsr.trees.operators import VARIABLE
 from jaxsr.trees.postfix import Tree
@@ -70,7 +71,7 @@ def propose(
 def _fill_slots(problem: Problem, archive: Archive, draws: Array) -> tuple[Array, Array]:
     """Columns for the slots, the best formula's first, and how many of those there are."""
     width, best = problem.task.objective.X.shape[1], take(archive.entries.candidate.tree, 0)
-    uses = ((best.op == VARIABLE)[:, None] & (best.arg[:, None] == indices(width))).any(0)
+    uses = columns_used(best, width)
     # Where there is no choice the order stays put, so that what the GP has learnt still holds.
     keeps_order = (problem.columns <= SLOTS) | (uses & (uses.sum() <= SLOTS))
     order = jnp.where(keeps_order, indices(width) / width, draws[:width]) - 2 * uses

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
 
-from jaxsr.trees.links import Links
+from jaxsr.trees.links import Links, last_use
 from jaxsr.trees.loops import compact, gather, indices, running_sum, take
-from jaxsr.trees.operators import CONSTANT, PAD
+from jaxsr.trees.operators import CONSTANT, PAD, POWER, SQRT
 from jaxsr.trees.postfix import Tree, node, pack, spell, stack
 
 # A is a subtree that is kept and G a new term; B is G without its root. C is a new constant, and N
@@ -49,6 +49,11 @@ class Edit(NamedTuple):
     arg: Any = 0
     value: Any = 0.0  # C
     scale: Any = 1.0  # a new factor, unless it is 1
+
+
+def power_node(halves: Any) -> tuple[Array, Any]:
+    """The node that raises to `halves / 2`, which is no node at all for the first power."""
+    return jnp.where(halves == 2, PAD, jnp.where(halves % 2 == 0, POWER, SQRT)), halves
 
 
 def splice(
@@ -95,8 +100,7 @@ def splice(
 
     fresh = jnp.stack([edit.value, edit.scale]).astype(constants.dtype)
     values, constant = jnp.concatenate([constants, term_constants, fresh]), child.op == CONSTANT
-    used = (constant[:, None] & (child.arg[:, None] == indices(len(values)))).any(0)
-    used |= indices(len(values)) < reserved
+    used = (last_use(child, len(values)) >= 0) | (indices(len(values)) < reserved)
     numbers = running_sum(used) - 1
     child = child._replace(arg=jnp.where(constant, gather(numbers, child.arg), child.arg))
     values = jnp.where(indices(count) <= numbers[-1], gather(values, compact(used, count)), 0)

@@ -15,7 +15,8 @@ from jaxsr.search.data import Data, constant_bounds, noise_weights
 from jaxsr.search.known import fit_globally
 from jaxsr.settings import Settings
 from jaxsr.trees.operators import CONSTANT, VARIABLE
-from jaxsr.trees.postfix import Formula, Node, Tree, node, pack, rewrite, stack
+from jaxsr.trees.postfix import Formula, node, pack, stack
+from jaxsr.trees.template import fill
 
 # What follows a function's first constant for each of its arguments, and the operators it needs.
 _FORMS = (("", ()), ("{} c0 pow *", ("pow",)), ("c0 {} * +", ("+",)))
@@ -25,7 +26,7 @@ def stand_ins(data: Data, settings: Settings, seed: int) -> Candidate:
     """The candidates that could be fitted, the simplest first."""
     assert data.outer is not None
     outer, trees, values = data.outer, [], []
-    columns = np.vstack([data.X, outer.columns])
+    columns = np.vstack([outer.columns, data.X])
     weights = noise_weights(data)[int(data.proportional)]
     for form, needs in _FORMS:
         count, bodies = outer.constants, []
@@ -43,7 +44,11 @@ def stand_ins(data: Data, settings: Settings, seed: int) -> Candidate:
             or not set(needs) <= set(data.operators)
         ):
             continue
-        whole = Formula(_filled(outer.tree, bodies, len(data.X)), np.ones(count))
+        past = [
+            [(op, arg + len(outer.columns) * (op == VARIABLE)) for op, arg in body]
+            for body in bodies
+        ]
+        whole = Formula(fill(outer.tree, past), np.ones(count))
         bounds = constant_bounds(data, settings)[:, :count]
         found, _ = fit_globally(
             Fitting(whole, columns, data.y, weights, data.absolute, bounds), seed, 5
@@ -55,12 +60,3 @@ def stand_ins(data: Data, settings: Settings, seed: int) -> Candidate:
         raise InputError("the formula is not finite on every row for any constants that were tried")
     rest: Any = np.array(values), np.full(len(trees), data.proportional, np.int32)
     return Candidate(stack(trees), *rest)
-
-
-def _filled(tree: Tree, bodies: list[list[Node]], arguments: int) -> Tree:
-    def change(op: int, arg: int, _: object) -> list[Node] | None:
-        if op != VARIABLE:
-            return None
-        return bodies[-1 - arg] if arg < 0 else [(op, arguments + arg)]
-
-    return rewrite(tree, change)

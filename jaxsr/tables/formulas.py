@@ -22,6 +22,7 @@ from jaxsr.trees.operators import (
     VARIABLE,
 )
 from jaxsr.trees.postfix import Formula, Node, node, pack
+from jaxsr.trees.tabulation import varies
 from jaxsr.trees.template import Template
 
 MOST_LETTERS, MOST_NODES, MOST_CONSTANTS, MOST_FUNCTIONS = 2000, 200, 24, 4
@@ -181,12 +182,11 @@ class _Reader:
             raise InputError(f"{name!r} is a column, not a function; write products with *")
         if name.lower() in _UNSUPPORTED or name.lower() in CODE:
             raise InputError(f"no function named {name!r}; there are {', '.join(_FUNCTIONS)}")
-        for argument in arguments:
-            if any(op == CONSTANT or (op == VARIABLE and arg < 0) for op, arg in argument):
-                raise InputError(
-                    f"the arguments of the unknown function {name!r} must be made of columns and "
-                    "numbers; if it is a constant, write the product with *"
-                )
+        if any(map(varies, arguments)):
+            raise InputError(
+                f"the arguments of the unknown function {name!r} must be made of columns and "
+                "numbers; if it is a constant, write the product with *"
+            )
         reach = tuple(_place(self.arguments, argument) for argument in arguments)
         if self.functions.setdefault(name, reach) != reach:
             raise InputError(

@@ -7,7 +7,7 @@ from jax import Array
 from jaxtyping import Bool, Int
 
 from jaxsr.trees.loops import gather, indices, running_sum
-from jaxsr.trees.operators import ARITY, CONSTANT, MULTIPLY, PAD
+from jaxsr.trees.operators import ARITY, CONSTANT, MULTIPLY, PAD, VARIABLE
 from jaxsr.trees.postfix import Tree
 
 
@@ -61,6 +61,11 @@ def last_use(tree: Tree, count: int) -> Int[Array, " constants"]:
     """The last node that holds each constant, or -1."""
     holds = (tree.op == CONSTANT)[:, None] & (tree.arg[:, None] == indices(count))
     return jnp.max(jnp.where(holds, indices(len(tree.op))[:, None], -1), axis=0)
+
+
+def columns_used(tree: Tree, width: int) -> Bool[Array, " columns"]:
+    """Which columns the tree reads."""
+    return ((tree.op == VARIABLE)[:, None] & (tree.arg[:, None] == indices(width))).any(0)
 
 
 def parent_op(tree: Tree, links: Links) -> Int[Array, " nodes"]:

@@ -23,6 +23,11 @@ OF_A_BASE = 1  # as the argument of `log`: it may be minus infinity, since zero 
 _RESPELT = {SUBTRACT: ("-1 *", "+"), DIVIDE: ("^-1", "*")}
 
 
+def varies(nodes: list[Node]) -> bool:
+    """Whether a subtree holds a constant or an unknown function."""
+    return any(op == CONSTANT or (op == VARIABLE and arg < 0) for op, arg in nodes)
+
+
 def tabulate(formula: Formula, X: np.ndarray) -> tuple[Tree, np.ndarray]:
     """The tree without differences, quotients or general powers, and its new columns.
 
@@ -36,9 +41,6 @@ def tabulate(formula: Formula, X: np.ndarray) -> tuple[Tree, np.ndarray]:
         place = next((i for i, c in enumerate(columns) if np.array_equal(c, values)), len(columns))
         columns[place : place + 1] = [values]
         return VARIABLE, place
-
-    def varies(nodes: list[Node]) -> bool:
-        return any(op == CONSTANT or (op == VARIABLE and arg < 0) for op, arg in nodes)
 
     def values(nodes: list[Node]) -> np.ndarray:
         return formula._replace(tree=pack(nodes))(X, rows)

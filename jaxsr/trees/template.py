@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsr.trees.operators import CONSTANT, VARIABLE
-from jaxsr.trees.postfix import Formula, Node, nodes_of, rewrite, split
+from jaxsr.trees.postfix import Formula, Node, Tree, nodes_of, rewrite, split
 
 
 class Template(NamedTuple):
@@ -18,10 +18,8 @@ class Template(NamedTuple):
     arguments: tuple[Formula, ...] = ()  # all that the functions are given, each once
     reach: tuple[tuple[int, ...], ...] = ()  # which of those each function is given
 
-    def bodies(
-        self, found: Formula, tidy: Callable[[Formula], Formula] = lambda formula: formula
-    ) -> tuple[list[Formula], np.ndarray]:
-        """Each function in the table's own columns, and the constants that all of them count along.
+    def bodies(self, found: Formula, tidy: Callable[[Formula], Formula]) -> list[Formula]:
+        """Each function in the table's own columns. All of them share one vector of constants.
 
         `found` has a tree over the `arguments` for each function, and its own constants last.
         """
@@ -38,12 +36,15 @@ class Template(NamedTuple):
 
             trees.append(rewrite(body.tree, change))
             constants = np.concatenate([constants, body.constants])
-        return [self.formula._replace(tree=tree, constants=constants) for tree in trees], constants
+        return [self.formula._replace(tree=tree, constants=constants) for tree in trees]
 
-    def fill(self, bodies: list[Formula], constants: np.ndarray) -> Formula:
-        """The whole formula, with `bodies` in the functions' places."""
+    def whole(self, bodies: list[Formula]) -> Formula:
+        """The formula with `bodies` in its functions' places."""
+        return bodies[0]._replace(tree=fill(self.formula.tree, [nodes_of(b.tree) for b in bodies]))
 
-        def change(op: int, arg: int, _: object) -> list[Node] | None:
-            return nodes_of(bodies[-1 - arg].tree) if op == VARIABLE and arg < 0 else None
 
-        return self.formula._replace(tree=rewrite(self.formula.tree, change), constants=constants)
+def fill(tree: Tree, bodies: list[list[Node]]) -> Tree:
+    """Put each body in the place of its unknown function."""
+    return rewrite(
+        tree, lambda op, arg, _: bodies[-1 - arg] if op == VARIABLE and arg < 0 else None
+    )
