@@ -44,13 +44,18 @@ def judge(problem: dict, formula: str) -> Verdict:
     return judge_on(names, X, y, problem["formula"], formula)
 
 
-def judge_on(names: list[str], X: np.ndarray, y: np.ndarray, law: str, formula: str) -> Verdict:
-    """Judge `formula` against `law`, whose noise-free values at X are y."""
+def judge_on(
+    names: list[str], X: np.ndarray, y: np.ndarray, law: str, formula: str, within: float = 0.05
+) -> Verdict:
+    """Judge `formula` against `law`, whose noise-free values at X are y.
+
+    Runs cover little of their columns' box, so a differential equation gets a wider `within`.
+    """
     found = parse(formula, names)
     nodes = sum(1 for _ in sp.preorder_traversal(found))
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        rank = _rank_at_match(found, names, X, y)
+        rank = _rank_at_match(found, names, X, y, within=within)
         if rank is None:
             return Verdict(False, False, nodes)
         surplus = rank - _rank_at_match(parse(law, names), names, X, y, free_weights=True)
@@ -80,7 +85,9 @@ def _free_numbers(expr: sp.Expr, free_weights: bool):
     return body, np.array(values)
 
 
-def _rank_at_match(expr, names, X, y, free_weights: bool = False) -> int | None:
+def _rank_at_match(
+    expr, names, X, y, free_weights: bool = False, within: float = 0.05
+) -> int | None:
     """Count the independent constants of `expr`, or None if no refit matches y."""
     if expr.has(sp.nan, sp.zoo, sp.oo, sp.I):
         return None
@@ -100,7 +107,7 @@ def _rank_at_match(expr, names, X, y, free_weights: bool = False) -> int | None:
         columns = [np.broadcast_to(s, y.shape) for s in slopes(*X.T, *c)]
         return np.nan_to_num(np.column_stack(columns) / size, posinf=0.0, neginf=0.0)
 
-    if np.sqrt(np.mean(residual(start) ** 2)) * size > 0.05 * np.std(y) + 1e-8 * size:
+    if np.sqrt(np.mean(residual(start) ** 2)) * size > within * np.std(y) + 1e-8 * size:
         return None
     fitted = start
     for _ in range(200 if len(start) else 0):  # Gauss-Newton, taking the least relative step

@@ -1,10 +1,15 @@
-"""Operon at its best settings, on the cores that jaxsr has."""
+"""The other tools at their best settings, on the cores that jaxsr has."""
 
 import os
+import re
 import time
+import warnings
+from itertools import product
 
 import numpy as np
 import sympy as sp
+
+from benchmarks.systems import solve
 
 
 def operon(
@@ -36,3 +41,55 @@ def operon(
     text = model.get_model_string(model.model_, precision=40, names=names).replace("^", "**")
     law = sp.sympify(text, locals={name: sp.Symbol(name) for name in names}).evalf(12)
     return [str(law), str(law.as_coeff_Add()[1])], seconds
+
+
+def sindy(
+    table: dict[str, np.ndarray], states: list[str], inputs: list[str]
+) -> tuple[dict[str, str], float]:
+    """PySINDy's best equations, and its seconds.
+
+    Libraries, smoothers and thresholds are tried, and the simulated runs' BIC chooses among them.
+    """
+    import pysindy as ps
+    from scipy.interpolate import CubicSpline
+
+    start, names = time.perf_counter(), [*states, *inputs]
+    runs = [table["run"] == run for run in np.unique(table["run"])]
+    t, Y = [table["t"][r] for r in runs], [np.c_[*(table[s][r] for s in states)] for r in runs]
+    U = [np.c_[*(table[name][r] for name in inputs)] for r in runs] if inputs else None
+    libraries = [ps.PolynomialLibrary(2), ps.PolynomialLibrary(3)]
+    libraries.append(ps.PolynomialLibrary(1) + ps.FourierLibrary(1))
+    systems = {}
+    for library, window, threshold in product(libraries, (5, 11, 21), (0.003, 0.02, 0.1, 0.3, 0.8)):
+        smoother = ps.SmoothedFiniteDifference(
+            smoother_kws={"window_length": window, "polyorder": 3}
+        )
+        with warnings.catch_warnings(action="ignore"):
+            model = ps.SINDy(ps.STLSQ(threshold, alpha=1e-5), library, smoother)
+            model.fit(Y, t=t, u=U, feature_names=names)
+        terms = [
+            re.sub(r" (?=\w)", "*", term).replace("^", "**") for term in model.get_feature_names()
+        ]
+        systems[window, (model.coefficients() != 0).tobytes()] = (
+            np.count_nonzero(model.coefficients()),
+            {
+                state: " + ".join(
+                    f"({c!r})*{term}" for c, term in zip(row, terms, strict=True) if c
+                )
+                or "0"
+                for state, row in zip(states, model.coefficients().tolist(), strict=True)
+            },
+        )
+
+    def bic(count: int, equations: dict[str, str]) -> float:
+        errors = []
+        for k, (times, y) in enumerate(zip(t, Y, strict=True)):
+            feeds = {name: CubicSpline(times, U[k][:, i]) for i, name in enumerate(inputs)}
+            errors.append(solve(equations, times, y[0], feeds, 5000, rtol=1e-5, atol=1e-8) - y)
+        squares = np.vstack(errors) ** 2
+        score = len(squares) * np.log(squares.mean(axis=0) + 1e-300).sum() + count * np.log(
+            squares.size
+        )
+        return np.nan_to_num(score, nan=np.inf)
+
+    return min(systems.values(), key=lambda system: bic(*system))[1], time.perf_counter() - start

@@ -7,18 +7,30 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxsr.api import discover
-    from jaxsr.errors import InputError
+    from jaxsr.api import discover, discover_ode
+    from jaxsr.errors import InputError, SimulationError
     from jaxsr.results.result import Result
+    from jaxsr.results.saving import load
     from jaxsr.settings import Settings
 
-__all__ = ["InputError", "Result", "Settings", "discover"]
+__all__ = [
+    "InputError",
+    "Result",
+    "Settings",
+    "SimulationError",
+    "discover",
+    "discover_ode",
+    "load",
+]
 
 _HOMES = {
     "InputError": "errors",
     "Result": "results.result",
     "Settings": "settings",
+    "SimulationError": "errors",
     "discover": "api",
+    "discover_ode": "api",
+    "load": "results.saving",
 }
 
 

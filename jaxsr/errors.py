@@ -1,4 +1,4 @@
-"""The one error that bad input raises."""
+"""The errors that bad input raises."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class InputError(ValueError):
     """Input that cannot be used. The message is one line that names the cause."""
+
+
+class SimulationError(InputError):
+    """A system that cannot be integrated over the times that were asked for."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

@@ -4,9 +4,11 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+Show = Callable[[Callable[[], str]], None]
+
 
 @contextmanager
-def display(wanted: bool | None) -> Iterator[Callable[[Callable[[], str]], None]]:
+def display(wanted: bool | None) -> Iterator[Show]:
     """Yield a function that takes a maker of the next message, and calls it only if it is shown.
 
     On a terminal the line is redrawn in place. Elsewhere it appears only if `wanted` is true.

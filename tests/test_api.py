@@ -80,7 +80,7 @@ def test_an_interrupt_gives_the_best_so_far():
     X = np.array(list(TABLE.values()))
     found = driver.run(Data(X, RATE), jaxsr.Settings(), 0, watch=interrupt)
     assert found.stopped == "interrupted"
-    assert np.std(found.formulas[0](X, 200) - RATE) < 0.3 * RATE.std()
+    assert np.std(found.finalists.formulas[0](X, 200) - RATE) < 0.3 * RATE.std()
 
 
 def test_other_tables_and_options_compile_nothing(result, caplog):

@@ -48,8 +48,8 @@ def judge(
 
 
 def _judge(question: Question, boxes: Array, count: Array, best: Array, enough: Array) -> Verdict:
-    (blocks, _, rows), parts, sides = (
-        question.columns.shape,
+    (blocks, rows), parts, sides = (
+        question.target.shape,
         question.limits.shape[1],
         boxes.shape[2],
     )
@@ -82,7 +82,13 @@ def _judge(question: Question, boxes: Array, count: Array, best: Array, enough: 
         )
 
     few = jnp.int32(1)
-    start = jnp.int32(0), few, verdicts, room, blank_stack(parts + DEPTH, sides, rows)
+    start = (
+        jnp.int32(0),
+        few,
+        verdicts,
+        room,
+        blank_stack(parts + DEPTH, sides, question.columns.shape[2]),
+    )
     return lax.while_loop(lambda carry: carry[0] < count, attempt, start)[2]
 
 

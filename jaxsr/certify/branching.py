@@ -14,9 +14,16 @@ from jaxsr.certify.enclosure import CODES, Code
 from jaxsr.certify.planes import Question
 from jaxsr.certify.separation import Separated
 from jaxsr.fitting.given import Fitting
+from jaxsr.fitting.mixing import blocked
 from jaxsr.search.compiled import stage
 from jaxsr.search.cores import cores
-from jaxsr.search.data import SEARCH_ROWS, block_count, in_blocks, screening_order
+from jaxsr.search.data import (
+    SEARCH_ROWS,
+    block_count,
+    in_blocks,
+    residuals_in_block,
+    screening_order,
+)
 from jaxsr.trees.operators import ARITY
 
 SIDES, PARTS, NODES, COLUMNS = 4, 7, 256, 24
@@ -72,7 +79,7 @@ class Branching:
         self.knee = np.abs(whole).max(axis=0) * 1e-5 + 1e-300
         self.knee[: len(curved)] += np.abs(self.answer[curved]) / 4
         self.judge = stage(judge, *self._arguments(self.boxes.ends))
-        self.judge.compiling.result()
+        self.judge.ready()
 
     @property
     def lower_bound(self) -> float:
@@ -197,7 +204,8 @@ class Branching:
 
 
 def _question(fitting: Fitting, separated: Separated) -> Question:
-    rows, small = len(fitting.y), len(fitting.y) <= SEARCH_ROWS
+    rows, mixing = fitting.X.shape[1], fitting.mixing
+    small = rows <= SEARCH_ROWS
     nodes = [
         (CODES.index(op), n, 1 - ARITY[op], j) for j, p in enumerate(separated.parts) for op, n in p
     ]
@@ -209,11 +217,11 @@ def _question(fitting: Fitting, separated: Separated) -> Question:
     limits[:, 0], limits[:, 1 : len(separated.parts)] = 1, fitting.bounds[:, separated.linear]
 
     # The first blocks have to stand for the whole table.
-    order = screening_order(fitting.X, seed=0, count=rows)
+    order = slice(None) if mixing else screening_order(fitting.X, seed=0, count=rows)
     columns = separated.columns[:, order]
     used, blocks = block_count(rows)
     target, weights = in_blocks(
-        np.stack([fitting.y, fitting.weights])[:, order], 0, blocks, 2
+        np.stack([fitting.y, fitting.weights])[:, order], 0, blocks, 2, residuals_in_block(mixing)
     ).swapaxes(0, 1)
     fields: Any = (
         in_blocks(columns, columns[:, :1], blocks, COLUMNS if small else len(columns)),
@@ -224,5 +232,6 @@ def _question(fitting: Fitting, separated: Separated) -> Question:
         np.int32(len(separated.parts)),
         np.int32(len(separated.curved)),
         np.bool_(fitting.absolute),
+        mixing and blocked(mixing, blocks),
     )
     return Question(Code(*code), *fields)

@@ -6,6 +6,7 @@ import numpy as np
 import pyomo.environ as pyo
 
 from jaxsr.certify.certificate import Task
+from jaxsr.fitting.mixing import POINTS, RESIDUALS
 from jaxsr.trees.postfix import compute
 
 
@@ -27,8 +28,17 @@ def build(task: Task) -> Any:
     model.residual = pyo.Var(rows, bounds=(-most, most))
     model.angles, model.rules = pyo.VarList(), pyo.ConstraintList()
     functions = _Functions(model)
+
+    def at(point: Any) -> Any:
+        return compute(task.tree, constants, task.columns[:, point].tolist(), functions)[0]
+
     for i in rows:
-        (value,) = compute(task.tree, constants, task.columns[:, i].tolist(), functions)
+        if task.mixing is None:
+            value = at(i)
+        else:
+            segment, row = divmod(i, RESIDUALS)
+            shares = task.mixing.matrix[segment, row]
+            value = sum(float(shares[q]) * at(segment * POINTS + q) for q in np.flatnonzero(shares))
         model.rules.add(model.residual[i] == float(task.weights[i]) * (value - float(task.y[i])))
     if task.absolute:
         model.size = pyo.Var(rows, bounds=(0, most))

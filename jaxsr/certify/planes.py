@@ -6,8 +6,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxsr.certify.enclosure import HUGE, ROUNDING, Code, enclose
-from jaxsr.trees.loops import put, take
+from jaxsr.certify.enclosure import HUGE, ROUNDING, Code, Enclosure, enclose
+from jaxsr.fitting.objective import mixer
+from jaxsr.trees.loops import map_over, put, take
 
 
 class Question(NamedTuple):
@@ -22,6 +23,7 @@ class Question(NamedTuple):
     parts: Int[Array, ""]
     sides: Int[Array, ""]
     absolute: Bool[Array, ""]
+    mixing: Float[Array, "blocks segments residuals points"] | None = None  # none negative
 
 
 class Planes(NamedTuple):
@@ -44,15 +46,16 @@ def tabulate_planes(question: Question, box: Array, used: Array, room: Planes, s
         stack, shifts, outside = enclose(
             question.code, take(question.columns, b), box, stack, shifts, b == 0
         )
-        weights = take(question.weights, b)
+        weights, mix = take(question.weights, b), mixer(question.mixing, b)
 
         def store(j: Array, carry: Any) -> Any:
             planes, slack, tame = carry
             part, target = take(stack, j), (j == 0) * take(question.target, b)
-            size = (abs(part.centre) + part.reach + abs(target)) * weights
+            slopes, centre, slack_of, size = _mixed(part, mix, question.mixing is not None)
+            size = (size + abs(target)) * weights
             fine = size < HUGE ** (1 / 3)
-            plane = jnp.where(fine, jnp.vstack([part.slopes, part.centre - target]) * weights, 0)
-            spare = jnp.where(fine, part.slack * weights + rounding * size, HUGE ** (1 / 3))
+            plane = jnp.where(fine, jnp.vstack([slopes, centre - target]) * weights, 0)
+            spare = jnp.where(fine, slack_of * weights + rounding * size, HUGE ** (1 / 3))
             planes = lax.dynamic_update_slice(planes, plane[None, None], (b, j, 0 * b, 0 * b))
             return (
                 planes,
@@ -63,13 +66,34 @@ def tabulate_planes(question: Question, box: Array, used: Array, room: Planes, s
         start = room.planes, room.slack, 1.0 * (weights > 0)
         planes, slack, tame = lax.fori_loop(jnp.int32(0), question.parts, store, start)
         target = take(question.target, b)
-        miss = jnp.maximum(jnp.maximum(stack.low[0] - target, target - stack.high[0]), 0)
+        low, high = stack.low[0], stack.high[0]
+        if question.mixing is not None:
+            low, high = _mixed_end(low, mix), -_mixed_end(-high, mix)
+        miss = jnp.maximum(jnp.maximum(low - target, target - high), 0)
         miss = jnp.where((question.parts == 1) & (weights > 0), miss * weights * (1 - 1e-9), 0)
         outright += jnp.where(outside, jnp.inf, miss @ jnp.where(question.absolute, 1, miss))
         return Planes(planes, slack, put(room.tame, b, tame)), stack, shifts, outright
 
     start = room, stack, jnp.zeros((parts, sides + 1)), jnp.zeros(())
     return lax.fori_loop(jnp.int32(0), used, block, start)
+
+
+def _mixed(part: Enclosure, mix: Any, mixing: bool) -> tuple[Array, Array, Array, Array]:
+    """A part's slopes, centre, slack and size. A wild point spoils only its own rows."""
+    size = abs(part.centre) + part.reach
+    if not mixing:
+        return part.slopes, part.centre, part.slack, size
+    fine = size < HUGE ** (1 / 3)
+    rows = map_over(
+        mix, jnp.where(fine, jnp.vstack([part.slopes, part.centre, part.slack, size]), 0)
+    )
+    return rows[:-3], rows[-3], rows[-2], jnp.where(mix(1.0 * ~fine) > 0, jnp.inf, rows[-1])
+
+
+def _mixed_end(low: Array, mix: Any) -> Array:
+    """A lower end for each sum of points."""
+    bounded, low = low > -(HUGE ** (1 / 3)), jnp.clip(low, -(HUGE ** (1 / 3)), HUGE ** (1 / 3))
+    return jnp.where(mix(1.0 * ~bounded) > 0, -jnp.inf, mix(low - ROUNDING * abs(low)))
 
 
 def over_blocks(room: Planes, used: Array, visit: Any, start: Any) -> Any:

@@ -15,7 +15,7 @@ from threading import Lock, Timer
 from time import monotonic
 from typing import Any
 
-from jaxsr.certify.certificate import Solution, Task
+from jaxsr.certify.certificate import Discovery, Solution, Structure, Task
 from jaxsr.errors import InputError
 
 STARTING = 60.0  # seconds that loading Pyomo may take
@@ -99,3 +99,8 @@ def require(solver: str) -> None:
 def solve(task: Task, solver: str | None, linear: bool, seconds: float) -> Solution:
     """The solver's bound and point, or a `SolverError` soon after `seconds`."""
     return _WORKER.ask("solve", (task, solver, linear, seconds), seconds + GRACE)
+
+
+def discover(task: Structure, solver: str | None, seconds: float) -> Discovery:
+    """The MINLP's best formula and bound. Building so large a model gets time of its own."""
+    return _WORKER.ask("discover", (task, solver, seconds), 1.2 * seconds + STARTING)

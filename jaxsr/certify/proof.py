@@ -11,7 +11,7 @@ from jaxsr.certify.branching import Branching, within_reach
 from jaxsr.certify.certificate import GAP, Certificate, Task
 from jaxsr.certify.separation import separate
 from jaxsr.fitting.given import Fitting
-from jaxsr.fitting.uncertainty import unit_jacobian
+from jaxsr.fitting.uncertainty import unit_rows
 from jaxsr.search.known import polish
 from jaxsr.trees.tabulation import tabulate
 
@@ -27,7 +27,7 @@ def default_box(fitting: Fitting) -> np.ndarray:
     """
     values = np.abs(fitting.formula.constants)
     with np.errstate(divide="ignore", invalid="ignore"):
-        norms = unit_jacobian(fitting.formula, fitting.X, fitting.weights)[1]
+        norms = unit_rows(fitting.jacobian())[1]
         natural = np.linalg.norm(fitting.weights * fitting.y) / norms
     scale = np.fmax(values, np.where(np.isfinite(natural), natural, 0))
     scale = MARGIN * np.where(scale > 0, np.minimum(scale, 1e306), 1)
@@ -110,7 +110,15 @@ class _Proof:
         unit = self.least ** (1 / fitting.power)
         start = np.clip(self.constants, *box)
         task = Task(
-            tree, columns, fitting.y, fitting.weights / unit, fitting.absolute, box, start, 1.1
+            tree,
+            columns,
+            fitting.y,
+            fitting.weights / unit,
+            fitting.absolute,
+            box,
+            start,
+            1.1,
+            fitting.mixing,
         )
         solution = process.solve(task, solver, linear, seconds)
         self.solvers.append(solution.solver)

@@ -10,7 +10,8 @@ import pyomo.environ as pyo
 from pyomo.contrib.solver.common.factory import SolverFactory
 from pyomo.contrib.solver.common.results import TerminationCondition
 
-from jaxsr.certify.certificate import GAP, Solution, Task
+from jaxsr.certify import minlp
+from jaxsr.certify.certificate import GAP, Discovery, Solution, Structure, Task
 from jaxsr.certify.model import build, constants_of
 from jaxsr.trees.operators import CODE
 
@@ -32,12 +33,22 @@ def available(name: str) -> bool:
 def solve(task: Task, name: str | None, linear: bool, seconds: float) -> Solution:
     """Solve with the named solver, or else with the best at hand."""
     if name is None:
-        baron = not np.isin(task.tree.op, _WAVES).any() and available("baron")
-        name = "highs" if linear else "baron" if baron else "scip"
+        name = "highs" if linear else _best_global(task.tree.op)
     model = build(task)
     bound, solved = (_embedded if name in _EMBEDDED else _external)(model, name, seconds)
     trusted = bound is not None and (linear or name.startswith(_GLOBAL)) and 0 < bound < task.cutoff
     return Solution(name, float(bound) if trusted else 0.0, constants_of(model) if solved else None)
+
+
+def discover(task: Structure, name: str | None, seconds: float) -> Discovery:
+    """Solve the MINLP with the named solver, or else with the best at hand."""
+    name, model = name or _best_global([CODE[o] for o in task.operators]), minlp.build(task)
+    bound, solved = (_embedded if name in _EMBEDDED else _external)(model, name, seconds)
+    return Discovery(name, bound, minlp.formula_of(model) if solved else None, minlp.size(model))
+
+
+def _best_global(operators: Any) -> str:
+    return "baron" if not np.isin(operators, _WAVES).any() and available("baron") else "scip"
 
 
 def _embedded(model: Any, name: str, seconds: float) -> tuple[Any, bool]:
@@ -77,11 +88,12 @@ def main() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     logging.disable()
+    known: dict[str, Any] = {"solve": solve, "discover": discover, "available": available}
     requests = os.fdopen(0, "rb")
     while requests.peek(1):
         name, arguments = pickle.load(requests)
         try:
-            answer: Any = solve(*arguments) if name == "solve" else available(*arguments)
+            answer: Any = known[name](*arguments)
         except Exception as error:
             answer = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
         pickle.dump(answer, answers)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxsr.fitting.mixing import Mixing, mix
 from jaxsr.trees.postfix import Formula
 
 EXACT = 1e-9  # residuals below this share of the target are rounding
@@ -16,6 +17,7 @@ class Fitting(NamedTuple):
     weights: np.ndarray
     absolute: bool
     bounds: np.ndarray  # (2, constants)
+    mixing: Mixing | None = None
 
     @property
     def power(self) -> int:
@@ -30,7 +32,11 @@ class Fitting(NamedTuple):
         return self._replace(formula=self.formula._replace(constants=constants))
 
     def predicted(self) -> np.ndarray:
-        return self.formula(self.X, len(self.y))
+        return mix(self.mixing, self.formula(self.X, self.X.shape[1]))
+
+    def jacobian(self) -> np.ndarray:
+        """Of the weighted residuals, as (constants, residuals)."""
+        return mix(self.mixing, self.formula.jacobian(self.X, self.X.shape[1])) * self.weights
 
     def loss(self, constants: np.ndarray) -> float:
         """The mean weighted loss, which is infinite where the formula is not defined."""

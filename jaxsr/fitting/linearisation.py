@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxsr.fitting.objective import Objective
+from jaxsr.fitting.objective import Objective, mixer
 from jaxsr.trees.interpreter import Route, Tape, forward, outputs, reverse, route
 from jaxsr.trees.links import Links, link, subtree_has
 from jaxsr.trees.loops import compact, put, take
@@ -33,7 +33,8 @@ class Linearisation(NamedTuple):
     jacobian: Float[Array, "constants residuals"]
     values: Tape
     adjoints: Tape
-    push: Callable[[Array, Array], Array]  # changes of (outputs, constants) -> of the residuals
+    through: Callable[[Array], Array]  # a change of the trees' outputs -> of the model's values
+    weigh: Callable[[Array], Array]  # a change of those -> of the residuals
 
 
 def prepare(tree: Tree, reserved: Any = 0, every_adjoint: bool = False) -> Program:
@@ -70,13 +71,30 @@ def linearise(
     count, rows = len(constants), values.shape[1]
     slopes = jnp.zeros((count * trees, rows), values.dtype)
     slopes = lax.fori_loop(jnp.int32(0), program.uses, collect, slopes)
-    residual, push = jax.linearize(
-        partial(objective.residual, block, noise), outputs(links, values, trees), constants
+    model, through = jax.linearize(
+        partial(objective.model, block), outputs(links, values, trees), constants
     )
-    jacobian = jax.vmap(push)(
+    slopes = jax.vmap(through)(
         slopes.reshape(count, trees, rows), jnp.eye(count, dtype=values.dtype)
     )
-    return Linearisation(residual, jacobian, values, adjoints, push)
+    mix, weights = mixer(objective.mixing, block), take(take(objective.weights, noise), block)
+    if objective.mixing is None:
+        jacobian = slopes * weights[None]
+    else:
+        jacobian = lax.fori_loop(
+            jnp.int32(0),
+            program.width,
+            lambda k, jacobian: put(jacobian, k, weights * mix(take(slopes, k))),
+            jnp.zeros((count, len(weights)), values.dtype),
+        )
+    return Linearisation(
+        weights * (mix(model) - take(objective.target, block)),
+        jacobian,
+        values,
+        adjoints,
+        lambda change: through(change, jnp.zeros_like(constants)),
+        lambda change: weights * mix(change),
+    )
 
 
 def finite(values: Array) -> Array:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsr.fitting.given import Fitting
-from jaxsr.trees.postfix import Formula
 
 LEVEL = 0.95
 
@@ -18,16 +17,39 @@ class Uncertainty(NamedTuple):
     correlations: np.ndarray
     determined: np.ndarray
 
+    @property
+    def covariance(self) -> np.ndarray:
+        """With zeros for a constant that the fit does not depend on."""
+        std = np.where(np.isfinite(self.std), self.std, 0)
+        return np.nan_to_num(self.correlations) * std * std[:, None]
+
+
+class Linear(NamedTuple):
+    """A fit near its optimum, with every part weighted."""
+
+    jacobian: np.ndarray  # (constants, residuals)
+    residuals: np.ndarray
+    target: np.ndarray
+    others: int = 0  # unknowns that were fitted too, and are projected out of the Jacobian
+
 
 def uncertainty(fitting: Fitting, known: bool) -> Uncertainty:
     """From the weighted Jacobian. The noise is estimated unless weights are a `known` 1/sigma."""
+    target = fitting.weights * fitting.y
+    linear = Linear(fitting.jacobian(), fitting.weights * fitting.predicted() - target, target)
+    return from_linear(linear, fitting.formula.constants, fitting.bounds, fitting.absolute, known)
+
+
+def from_linear(
+    linear: Linear, constants: np.ndarray, bounds: np.ndarray, absolute: bool, known: bool
+) -> Uncertainty:
+    """The errors of any fit, from its linearisation."""
     from scipy.special import ndtri, stdtrit
 
-    formula, X, y, weights, absolute, (lower, upper) = fitting
-    if not len(formula.constants):
-        return Uncertainty(*[np.empty(0)] * 4)
-    rows, quantile = len(y), (1 + LEVEL) / 2
-    unit, norms = unit_jacobian(formula, X, weights)
+    if not len(constants):
+        return Uncertainty(np.empty(0), np.empty(0), np.empty((0, 0)), np.empty(0, bool))
+    (lower, upper), residuals, quantile = bounds, linear.residuals, (1 + LEVEL) / 2
+    unit, norms = unit_rows(linear.jacobian)
     free = lower < upper
     unit *= free[:, None]
     singular, axes = np.linalg.svd(np.linalg.qr(unit.T, mode="r"))[1:]
@@ -36,7 +58,7 @@ def uncertainty(fitting: Fitting, known: bool) -> Uncertainty:
     blind = np.linalg.norm(axes[~seen], axis=0) > 1e-6
     inverse = (axes[seen].T / singular[seen] ** 2) @ axes[seen]
 
-    residuals, freedom = weights * (formula(X, rows) - y), rows - seen.sum()
+    freedom = max(len(residuals) - linear.others - seen.sum(), 0)
     with np.errstate(all="ignore"):
         if known and not absolute:
             level, factor = 1.0, ndtri(quantile)
@@ -53,19 +75,16 @@ def uncertainty(fitting: Fitting, known: bool) -> Uncertainty:
         )
         correlations = np.where(blind | blind[:, None], np.nan, inverse / spread / spread[:, None])
         # An interval round zero still determines a constant if its term is small all over it.
-        slight = 0.1 * np.linalg.norm(weights * y) / norms
+        slight = 0.1 * np.linalg.norm(linear.target) / norms
     std = np.where(free, std, 0)
-    determined = np.isfinite(std) & (factor * std <= np.maximum(np.abs(formula.constants), slight))
+    determined = np.isfinite(std) & (factor * std <= np.maximum(np.abs(constants), slight))
     return Uncertainty(std, factor * std, np.clip(correlations, -1, 1), determined)
 
 
-def unit_jacobian(
-    formula: Formula, X: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The weighted Jacobian's rows at unit length, and their lengths."""
-    jacobian = formula.jacobian(X, len(weights)) * weights
+def unit_rows(jacobian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A Jacobian's rows at unit length, and their lengths."""
     peak = np.abs(jacobian).max(axis=1, keepdims=True, initial=0)
-    jacobian /= np.where(peak > 0, peak, 1)
+    jacobian = jacobian / np.where(peak > 0, peak, 1)
     norms = np.linalg.norm(jacobian, axis=1, keepdims=True)
     return jacobian / np.where(norms > 0, norms, 1), (norms * peak)[:, 0]
 

@@ -1,200 +1,219 @@
 """The outcome of a search."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxsr.certify.certificate import Certificate
 from jaxsr.errors import InputError
-from jaxsr.fitting.uncertainty import Uncertainty
+from jaxsr.results import exports
+from jaxsr.results.description import describe
 from jaxsr.results.printing import pretty, python
+from jaxsr.results.records import Alternatives, Dynamics, Entry, Law, Quality, Rival, Source
 from jaxsr.results.summary import summary
 from jaxsr.tables.columns import columns_of, numbers
 from jaxsr.tables.names import find
-from jaxsr.tables.selection import Selection
 from jaxsr.trees.operators import VARIABLE
-from jaxsr.trees.postfix import Formula, compute
+from jaxsr.trees.postfix import Formula
 
+if TYPE_CHECKING:
+    from jaxsr.results.planning import Experiment
 
-class Entry(NamedTuple):
-    """A formula of the front."""
-
-    formula: Formula
-    size: int
-    rss: float
-
-
-class Law(NamedTuple):
-    """The answer, and what is known of its constants."""
-
-    formula: Formula
-    names: list[str]  # of its constants
-    functions: dict[str, Formula]  # what was found for a user's unknown functions
-    merged: dict[str, int]  # a user's constants that were redundant, and the values they were given
-    uncertainty: Uncertainty
-    certificate: Certificate
-
-
-class Search(NamedTuple):
-    """How the answer was come by."""
-
-    others: Sequence[Formula]  # the other finalists
-    losses: Sequence[float]  # what the answer and each of them minimised
-    proportional: bool
-    evaluations: int
-    stopped: str
+STEPS = 200_000
 
 
 class Result:
     """The law that was found, how well it fits, and what was proved of it.
 
     Attributes:
-        target: The name of the column that it explains.
-        symbols: Each feature's header, and the name that formulas use for it.
-        rss, mae: The residual sum of squares and the mean absolute error, in the target's units.
+        targets: The columns that it explains, or the states whose rates it gives.
+        symbols: Each column's header, and the name that formulas use for it.
+        rss, mae: The residual sum of squares and the mean absolute error, in the targets' units.
         noise: "constant" or "proportional", or "given" for a sigma of each row.
         certificate: Its `status`, `loss`, `lower_bound`, `gap`, `box` and `solver`.
         evaluations: How many structures had their constants fitted.
         stopped: "converged", "time_limit", "max_evaluations" or "interrupted".
     """
 
-    def __init__(self, data: Selection, law: Law, search: Search) -> None:
-        self._data, self._law, self._search = data, law, search
-        self._formula, self._names = law.formula, list(data.symbols.values())
-        self.target, self.symbols, self.certificate = data.target, data.symbols, law.certificate
-        self.evaluations, self.stopped = search.evaluations, search.stopped
-        self.noise = "proportional" if search.proportional else "constant"
-        if isinstance(data.sigma, np.ndarray):
-            self.noise = "given"
-        residuals = self._residuals(self._formula)
-        self.rss, self.mae = float(residuals @ residuals), float(np.abs(residuals).mean())
+    def __init__(
+        self,
+        source: Source,
+        law: Law,
+        quality: Quality,
+        alternatives: Alternatives | Callable[[], Alternatives],
+        dynamics: Dynamics | None = None,
+        rows: Any = None,
+    ) -> None:
+        self.source, self.law, self.quality, self.dynamics = source, law, quality, dynamics
+        self._alternatives, self._rows = alternatives, rows
+        self.targets, self.symbols, self.certificate = (
+            source.targets,
+            source.symbols,
+            law.certificate,
+        )
+        self.rss, self.mae, self.noise = quality.rss, quality.mae, quality.kind
+        self.evaluations, self.stopped = quality.evaluations, quality.stopped
+
+    @property
+    def target(self) -> str:
+        """The only target or state."""
+        if len(self.targets) > 1:
+            raise InputError(f"there are several equations, for {', '.join(self.targets)}")
+        return self.targets[0]
 
     @property
     def equation(self) -> str:
-        """The law's right-hand side in Python syntax, at full precision."""
-        return python(self._formula, self._names)
+        """The only one of `equations`."""
+        return self.equations[self.target]
+
+    @property
+    def equations(self) -> dict[str, str]:
+        """Each right-hand side in Python syntax, at full precision."""
+        return self.written(self.law.formula)
 
     @property
     def constants(self) -> dict[str, float]:
         """The independent constants: a formula's own by name, and then c1, c2, ... as written."""
-        return dict(zip(self._law.names, self._formula.constants.tolist(), strict=True))
+        return dict(zip(self.law.names, self.law.formula.constants.tolist(), strict=True))
 
     @cached_property
+    def alternatives(self) -> Alternatives:
+        """The front and the rivals, which are tidied and compared only when first asked for."""
+        return self._alternatives() if callable(self._alternatives) else self._alternatives
+
+    @property
     def front(self) -> list[Entry]:
         """The answer, and each formula that fits better than all those of fewer nodes."""
-        formulas, losses = [self._formula, *self._search.others], self._search.losses
-        sizes = [formula.size for formula in formulas]
-        entries: list[Entry] = []
-        best = np.inf
-        for i in sorted(range(len(sizes)), key=lambda i: (sizes[i], i > 0, losses[i])):
-            if i == 0 or (losses[i] < best and not (entries and entries[-1].size == sizes[i])):
-                residuals, best = self._residuals(formulas[i]), min(best, losses[i])
-                entries.append(Entry(formulas[i], sizes[i], float(residuals @ residuals)))
-        return entries
+        return self.alternatives.front
 
-    def predict(self, table: Any) -> np.ndarray:
+    @property
+    def rivals(self) -> list[Rival]:
+        """Different laws that the data cannot tell from the answer, the closest first."""
+        return self.alternatives.rivals
+
+    def written(self, formula: Formula) -> dict[str, str]:
+        """The equations of a formula from `front` or `rivals`."""
+        names = list(self.symbols.values())
+        return {t: python(f, names) for t, f in zip(self.targets, formula.each(), strict=True)}
+
+    def shown(self, formula: Formula) -> list[str]:
+        """The same for people, with their left sides."""
+        sides = [f"d{self.symbols[t]}/dt" for t in self.targets] if self.dynamics else self.targets
+        names = list(self.symbols.values())
+        return [f"{s} = {pretty(f, names)}" for s, f in zip(sides, formula.each(), strict=True)]
+
+    def predict(self, table: Any, index: int | None = None) -> np.ndarray:
         """The law's value on each row; NaN where a cell that it needs is empty.
 
         A frame or a mapping needs only the columns that the law uses. An array holds the features
-        in the table's order, with or without those that were left out.
+        in the table's order, with or without those that were left out. Several targets, or the
+        states' rates, come as (rows, targets). `index` takes a formula of the front instead.
         """
-        columns, headers = columns_of(table), list(self.symbols)
+        formula = self.law.formula if index is None else self._of_front(index)
+        columns, headers, offered = columns_of(table), list(self.symbols), self.source.offered
         if not (isinstance(table, Mapping) or hasattr(table, "columns") or _is_record(table)):
-            layouts = {len(headers): headers, len(self._data.offered): self._data.offered}
+            layouts = {len(headers): headers, len(offered): offered}
             if len(columns) not in layouts:
                 raise InputError(
                     f"the array has {len(columns)} columns but the table had "
-                    f"{len(self._data.offered)}: {', '.join(self._data.offered)}"
+                    f"{len(offered)}: {', '.join(offered)}"
                 )
             columns = dict(zip(layouts[len(columns)], columns.values(), strict=True))
-        tree = self._formula.tree
+        tree, rows = formula.tree, len(next(iter(columns.values()), ()))
         needed = {int(i): find(headers[i], columns) for i in tree.arg[tree.op == VARIABLE]}
         values = {i: numbers(name, columns[name]) for i, name in needed.items()}
-        return self._formula(values, len(next(iter(columns.values()), ())))
+        predicted = [each(values, rows) for each in formula.each()]
+        return predicted[0] if self._single else np.column_stack(predicted)
+
+    def simulate(
+        self, t: Any, initial: Any, inputs: Any = None, *, max_steps: int = STEPS
+    ) -> np.ndarray:
+        """Integrate a differential equation. The result is (times, states).
+
+        Args:
+            t: The times, in order. The first is the start.
+            initial: The states there, by name or in order.
+            inputs: By name or in order; each a number, a value for each time, or a function of
+                time.
+            max_steps: The solver's budget. A stiff system gets an implicit solver by itself.
+
+        Raises:
+            SimulationError: With the time at which the solution blew up or the steps ran out.
+        """
+        from jaxsr.results.simulating import simulate
+
+        return simulate(
+            self.law.formula, self.source, self._dynamics(), t, initial, inputs, max_steps
+        )
+
+    def simulate_table(self, table: Any, *, max_steps: int = STEPS) -> dict[str, np.ndarray]:
+        """Integrate each run of a table like the one that was fitted, from its first row."""
+        from jaxsr.results.simulating import simulate_table
+
+        return simulate_table(self.law.formula, self.source, self._dynamics(), table, max_steps)
+
+    def next_experiment(self, ranges: Mapping[str, Any] | None = None) -> "Experiment | None":
+        """The conditions that best separate the answer and its rivals; None if it has none.
+
+        `ranges` has (lowest, highest), or one value, for any column; the others keep the data's
+        range. For a differential equation a state's range is that of its start, and the time's
+        range is the run's length.
+        """
+        from jaxsr.results.planning import plan
+
+        if not self.rivals:
+            return None
+        answer = Rival(self.law.formula, 0.0, self.law.uncertainty.covariance)
+        return plan([answer, *self.rivals], self.source, self.quality.noise, self.dynamics, ranges)
 
     def sympy(self) -> Any:
-        """The law as a SymPy expression in the symbols of `symbols`."""
-        import sympy
-
-        tree, values, written = self._formula
-        constants, fixed = (
-            [sympy.Float(v, 17) for v in each] for each in (values.tolist(), written)
-        )
-        variables = [sympy.Symbol(name) for name in self._names]
-        return compute(tree, constants, variables, sympy, sympy.Integer, fixed)[0]
+        """The law as a SymPy expression in the names of `symbols`; a dict for a system."""
+        return self._each(exports.to_sympy)
 
     def latex(self) -> str:
-        """The law's right-hand side in LaTeX, to four digits."""
-        import sympy
+        """The law's right-hand side in LaTeX, to four digits; aligned equations for a system."""
+        laws = self._each(exports.to_latex)
+        if self._single:
+            return laws
+        sides = [self.symbols.get(target, target) for target in self.targets]
+        return exports.aligned(sides, list(laws.values()), rates=self.dynamics is not None)
 
-        law = self.sympy()
-        return sympy.latex(law.xreplace({n: sympy.Float(n, 4) for n in law.atoms(sympy.Float)}))
+    def save(self, path: str | Path) -> None:
+        """Write the result as JSON, for `jaxsr.load`. The table's rows are not in it."""
+        from jaxsr.results.saving import save
+
+        save(self, path)
 
     def to_dict(self) -> dict[str, Any]:
         """Everything as plain data, as `--json` prints it."""
-        law, errors = self._law, self._law.uncertainty
-        constants = {
-            name: {
-                "value": value,
-                "std": _finite(errors.std[k]),
-                "interval": [_finite(value + side * errors.margin[k]) for side in (-1, 1)],
-                "determined": bool(errors.determined[k]),
-            }
-            for k, (name, value) in enumerate(self.constants.items())
-        }
-        return {
-            "equations": {self.target: self.equation},
-            "symbols": dict(self.symbols),
-            "functions": {name: python(body, self._names) for name, body in law.functions.items()},
-            "constants": constants,
-            "correlations": {
-                name: dict(zip(law.names, map(_finite, row), strict=True))
-                for name, row in zip(law.names, errors.correlations, strict=True)
-            },
-            "merged": dict(law.merged),
-            "rss": self.rss,
-            "mae": self.mae,
-            "noise": self.noise,
-            "evaluations": self.evaluations,
-            "stopped": self.stopped,
-            "left_out": {
-                "rows": self._data.rows_left_out,
-                "columns": dict(self._data.columns_left_out),
-            },
-            "certificate": self.certificate.to_dict(),
-            "front": [
-                {"equations": {self.target: python(formula, self._names)}, "size": size, "rss": rss}
-                for formula, size, rss in self.front
-            ],
-        }
+        return describe(self)
 
     def __repr__(self) -> str:
-        return f"{self.target} = {pretty(self._formula, self._names)}"
+        return "\n".join(self.shown(self.law.formula))
 
     def __str__(self) -> str:
-        front = [
-            (f is self._formula, size, rss, pretty(f, self._names)) for f, size, rss in self.front
-        ]
-        tree = self._formula.tree
-        used = {self._names[i] for i in tree.arg[tree.op == VARIABLE]}
-        lines = [
-            f"{name} = {pretty(body, self._names)}" for name, body in self._law.functions.items()
-        ]
-        lines += [
-            f"{s} is {header!r}" for header, s in self.symbols.items() if s != header and s in used
-        ]
-        return summary(repr(self), lines, self.to_dict(), len(self._data.y), front)
+        return summary(self)
 
-    def _residuals(self, formula: Formula) -> np.ndarray:
-        return formula(self._data.X, len(self._data.y)) - self._data.y
+    @property
+    def _single(self) -> bool:
+        return len(self.targets) == 1 and self.dynamics is None
+
+    def _each(self, export: Callable[[Formula, list[str]], Any]) -> Any:
+        laws = [export(each, list(self.symbols.values())) for each in self.law.formula.each()]
+        return laws[0] if self._single else dict(zip(self.targets, laws, strict=True))
+
+    def _of_front(self, index: int) -> Formula:
+        if index not in range(-len(self.front), len(self.front)):
+            raise InputError(f"index must be from 0 to {len(self.front) - 1}, not {index!r}")
+        return self.front[index].formula
+
+    def _dynamics(self) -> Dynamics:
+        if self.dynamics is None:
+            raise InputError("this law is not a differential equation; use predict")
+        return self.dynamics
 
 
 def _is_record(table: Any) -> bool:
     return bool(getattr(getattr(table, "dtype", None), "names", None))
-
-
-def _finite(value: float) -> float | None:
-    """JSON has no infinity."""
-    return float(value) if np.isfinite(value) else None

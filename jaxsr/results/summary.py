@@ -1,35 +1,89 @@
 """A result as the text that the command prints."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
-from jaxsr.results.printing import short
+import numpy as np
+
+from jaxsr.results.printing import pretty, short
+from jaxsr.trees.operators import VARIABLE
+from jaxsr.trees.postfix import Formula
+
+if TYPE_CHECKING:
+    from jaxsr.results.result import Result
 
 _STOPS = {
     "time_limit": "The time limit stopped the search.",
     "max_evaluations": "The limit on evaluations stopped the search.",
     "interrupted": "Interrupted: this is the best formula so far.",
 }
+SHOWN_RUNS = 8
 TIED = 0.98  # a correlation worth a line
 
 
-def summary(
-    law: str,
-    where: Sequence[str],
-    report: dict[str, Any],
-    rows: int,
-    front: Sequence[tuple[bool, int, float, str]],
-) -> str:
-    """The law, what its names stand for, its constants, the fit and the proof, and the front."""
-    sections = [where, _constants(report), _fit(report, rows)]
-    blocks = [law, *("\n".join(f"  {line}" for line in lines) for lines in sections)]
-    if len(front) > 1:
-        lines = [
-            f"{'>' if chosen else ' '} {size:4} {short(rss):>10}  {text}"
-            for chosen, size, rss, text in front
-        ]
-        blocks.append("\n".join([f"  size {'RSS':>10}  best formula of that size", *lines]))
+def summary(result: "Result") -> str:
+    """The law, what its names stand for, its constants, the fit and proof, rivals, the front."""
+    report, rows = result.to_dict(), result.source.rows
+    sections = [
+        legend(result),
+        _constants(report),
+        fit_lines(report, rows),
+        _runs(report),
+        _rivals(result),
+    ]
+    blocks = [repr(result), *("\n".join(f"  {line}" for line in lines) for lines in sections)]
+    if len(result.front) > 1:
+        lines = [f"  size {'RSS':>10}  best formula of that size"]
+        for formula, size, rss in result.front:
+            mark = ">" if result.written(formula) == report["equations"] else " "
+            lines.append(f"{mark} {size:4} {short(rss):>10}  {beside(result, formula)}")
+        blocks.append("\n".join(lines))
     return "\n\n".join(filter(None, blocks))
+
+
+def legend(result: "Result") -> list[str]:
+    """What the unknown functions are, and which columns the renamed symbols stand for."""
+    tree, names = result.law.formula.tree, list(result.symbols.values())
+    used = {names[i] for i in tree.arg[tree.op == VARIABLE]}
+    lines = [f"{name} = {pretty(body, names)}" for name, body in result.law.functions.items()]
+    return lines + [
+        f"{symbol} is {header!r}"
+        for header, symbol in result.symbols.items()
+        if symbol != header and (symbol in used or header in result.targets)
+    ]
+
+
+def beside(result: "Result", formula: Formula) -> str:
+    """Another formula on one line. Of a system, only the equations of another form."""
+    names = list(result.symbols.values())
+    if len(result.targets) == 1:
+        return pretty(formula, names)
+
+    def forms(formula: Formula) -> list[str]:
+        return [
+            pretty(f._replace(constants=np.full(len(f.constants), 2.0)), names)
+            for f in formula.each()
+        ]
+
+    rows = zip(result.shown(formula), forms(formula), forms(result.law.formula), strict=True)
+    return "; ".join(line for line, form, answer in rows if form != answer) or "the answer"
+
+
+def _rivals(result: "Result") -> Iterator[str]:
+    if result.rivals:
+        yield "The data cannot tell the answer from these laws:"
+        yield "delta  rival"
+    for rival in result.rivals:
+        yield f"{rival.delta:5.1f}  {beside(result, rival.formula)}"
+
+
+def _runs(report: dict[str, Any]) -> Iterator[str]:
+    runs = report.get("runs", [])
+    for run in runs[:SHOWN_RUNS]:
+        errors = (f"{name} {short(rmse)}" for name, rmse in run["rmse"].items() if rmse is not None)
+        yield f"Run {run['run']}: RMSE {', '.join(errors)}"
+    if len(runs) > SHOWN_RUNS:
+        yield f"... and {len(runs) - SHOWN_RUNS:,} more runs, listed in the JSON"
 
 
 def _constants(report: dict[str, Any]) -> Iterator[str]:
@@ -63,7 +117,7 @@ def _interval(low: float, high: float) -> str:
     return f"{short(low, precision)} to {short(high, precision)}"
 
 
-def _fit(report: dict[str, Any], rows: int) -> Iterator[str]:
+def fit_lines(report: dict[str, Any], rows: int) -> Iterator[str]:
     yield (
         f"{rows:,} rows, RSS {short(report['rss'])}, mean absolute error {short(report['mae'])}, "
         f"{report['noise']} noise"
@@ -82,13 +136,21 @@ def _fit(report: dict[str, Any], rows: int) -> Iterator[str]:
 def _proof(certificate: dict[str, Any]) -> str:
     if certificate["status"] == "skipped":
         return f"Not certified: {certificate['reason']}."
+    scope = (
+        f" for the {certificate['problem']}, not the trajectory fit"
+        if "problem" in certificate
+        else ""
+    )
     if "tolerance" in certificate:
-        return "Proved: the fit is exact, to rounding."
+        return f"Proved{scope}: the fit is exact, to rounding."
     if not certificate["box"]:
         return "There are no constants to prove."
     box = ", ".join(
         f"{name} in [{short(a)}, {short(b)}]" for name, (a, b) in certificate["box"].items()
     )
     if certificate["status"] == "proved":
-        return f"Proved: no constants fit more than 1% better, for {box}."
-    return f"Not proved ({certificate['reason']}): the gap is {certificate['gap']:.1%}, for {box}."
+        return f"Proved{scope}: no constants fit more than 1% better, for {box}."
+    return (
+        f"Not proved{scope} ({certificate['reason']}): the gap is "
+        f"{certificate['gap']:.1%}, for {box}."
+    )

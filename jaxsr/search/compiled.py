@@ -9,12 +9,14 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+from threading import RLock
+from time import monotonic
 from typing import Any
 
 import jax
@@ -34,6 +36,7 @@ _ONE_THREAD: dict[str, str | bool] = {
     "xla_cpu_enable_concurrency_optimized_scheduler": False,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
+_waiting, _compiling = RLock(), [0.0]
 _STAGES: dict[Any, "Stage"] = {}
 
 
@@ -47,7 +50,27 @@ class Stage:
         self.compiling = compiling
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.compiling.result()(*jax.tree.leaves(arguments))
+        return self.ready()(*jax.tree.leaves(arguments))
+
+    def ready(self) -> Any:
+        """Wait for the compiler."""
+        if self.compiling.done():
+            return self.compiling.result()
+        with _off_the_clock():
+            return self.compiling.result()
+
+
+def clock() -> float:
+    """Seconds for time limits, which stand still during compilation."""
+    return monotonic() - _compiling[0]
+
+
+@contextmanager
+def _off_the_clock() -> Iterator[None]:
+    with _waiting:
+        began = monotonic()
+        yield
+        _compiling[0] += monotonic() - began
 
 
 def stage(function: Callable[..., Any], *arguments: Any, **static: Any) -> Stage:
@@ -56,7 +79,11 @@ def stage(function: Callable[..., Any], *arguments: Any, **static: Any) -> Stage
     leaves, structure = jax.tree.flatten(arguments)
     shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
     key = function.__name__, structure, shapes, tuple(static.items())
-    if key not in _STAGES:
+    if key in _STAGES:
+        return _STAGES[key]
+    with _off_the_clock():
+        if key in _STAGES:
+            return _STAGES[key]
 
         def flat(*leaves: Any) -> Any:
             return function(*structure.unflatten(leaves), **static)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxsr.fitting.mixing import RESIDUALS, Mixing, blocked, output_size
 from jaxsr.fitting.objective import Bounds, Objective
 from jaxsr.settings import Settings
 from jaxsr.trees.operators import DEFAULT_OPERATORS
@@ -38,6 +39,7 @@ class Data(NamedTuple):
     operators: Collection[str] = DEFAULT_OPERATORS
     bounds: tuple[float, float] = (-np.inf, np.inf)  # on the trees' constants
     outer: Outer | None = None
+    mixing: Mixing | None = None  # from the model's values on X's rows to y
 
     @property
     def proportional(self) -> bool:
@@ -59,18 +61,24 @@ class Data(NamedTuple):
 
 
 def lay_out(
-    X: np.ndarray, y: np.ndarray, weights: np.ndarray, bounds: np.ndarray, absolute: bool
+    X: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+    bounds: np.ndarray,
+    absolute: bool,
+    mixing: Mixing | None = None,
 ) -> Objective:
-    """A plain objective in padded blocks. A constant whose two bounds are equal is not free."""
-    used, blocks = block_count(len(y))
-    width = -(-len(X) // COLUMNS) * COLUMNS if len(y) <= SEARCH_ROWS else len(X)
+    """An objective in padded blocks. A constant whose two bounds are equal is not free."""
+    (used, blocks), size = block_count(X.shape[1]), residuals_in_block(mixing)
+    width = -(-len(X) // COLUMNS) * COLUMNS if X.shape[1] <= SEARCH_ROWS else len(X)
     lower, upper = bounds.astype(y.dtype)
     return Objective(
         in_blocks(X, X[:, :1], blocks, width),
-        in_blocks(y[None], 0, blocks, 1)[:, 0],
-        in_blocks(weights, 0, blocks, len(weights)).swapaxes(0, 1).copy(),
+        in_blocks(y[None], 0, blocks, 1, size)[:, 0],
+        in_blocks(weights, 0, blocks, len(weights), size).swapaxes(0, 1).copy(),
         used,
         Bounds(lower, upper, lower < upper),
+        mixing=mixing and blocked(mixing, blocks),  # type: ignore[arg-type]
         absolute=absolute,
     )
 
@@ -99,13 +107,22 @@ def block_count(rows: int) -> tuple[Any, int]:
     return np.int32(used), max(SEARCH_ROWS // BLOCK, 2 ** int(np.ceil(np.log2(used))))
 
 
-def in_blocks(values: np.ndarray, filler: Any, blocks: int, width: int) -> Any:
-    """Columns as (blocks, width, BLOCK). A real row as `filler` keeps the padding finite."""
-    count, used = len(values), -(-values.shape[1] // BLOCK)
-    padding = np.broadcast_to(filler, (count, used * BLOCK - values.shape[1]))
-    laid = np.zeros((blocks, width, BLOCK), values.dtype)
-    laid[:used, :count] = np.hstack([values, padding]).reshape(count, used, BLOCK).swapaxes(0, 1)
+def residuals_in_block(mixing: Mixing | None) -> int:
+    return 2 * RESIDUALS if mixing else BLOCK
+
+
+def in_blocks(values: np.ndarray, filler: Any, blocks: int, width: int, size: int = BLOCK) -> Any:
+    """Columns as (blocks, width, size). A real row as `filler` keeps the padding finite."""
+    count, used = len(values), -(-values.shape[1] // size)
+    padding = np.broadcast_to(filler, (count, used * size - values.shape[1]))
+    laid = np.zeros((blocks, width, size), values.dtype)
+    laid[:used, :count] = np.hstack([values, padding]).reshape(count, used, size).swapaxes(0, 1)
     return laid
+
+
+def output_sizes(y: np.ndarray, mixing: Mixing | None) -> np.ndarray:
+    """The sizes that a model's values have to have."""
+    return np.array([output_size(mixing, y)]) if mixing else magnitudes(y)
 
 
 def screening_order(X: np.ndarray, seed: int, count: int) -> np.ndarray:

@@ -12,14 +12,23 @@ import numpy as np
 from jaxsr.fitting.levenberg import SCREEN
 from jaxsr.latent import space as spaces
 from jaxsr.search import rounds
-from jaxsr.search.archive import Candidate, vacated
+from jaxsr.search.archive import Archive, Candidate, vacated
 from jaxsr.search.compiled import stage
 from jaxsr.search.cores import blas_on_one_thread, cores
 from jaxsr.search.data import BLOCK, SEARCH_ROWS, Data, screening_order
-from jaxsr.search.finalists import as_batch, choose, formula_of, front_of, numeric
+from jaxsr.search.finalists import (
+    Finalists,
+    as_batch,
+    choose,
+    formula_of,
+    front_of,
+    numeric,
+    rows_of,
+)
+from jaxsr.search.polynomials import polynomials
 from jaxsr.search.problem import Problem, pose
 from jaxsr.search.rounds import Report, State
-from jaxsr.search.screening import screen
+from jaxsr.search.screening import BATCH, screen
 from jaxsr.search.stand_ins import stand_ins
 from jaxsr.settings import Settings
 from jaxsr.trees.postfix import Formula
@@ -31,10 +40,7 @@ class Status(NamedTuple):
 
 
 class Found(NamedTuple):
-    formulas: list[Formula]  # the answer first
-    losses: list[float]
-    proportional: bool
-    weights: np.ndarray  # of the rows, in the loss that the answer minimises
+    finalists: Finalists
     evaluations: int
     stopped: str
 
@@ -57,14 +63,7 @@ def run(
         watch(None)
         first = sample.rows(slice(BLOCK))
         starts = first.outer and stand_ins(first, settings, seed)
-
-        def posed(rows: Data) -> Problem:
-            problem = pose(rows, settings, max_evaluations)
-            if rows.outer and starts:
-                levels = starts.constants[0, rows.outer.constants :][: len(problem.sizes)]
-                problem = problem._replace(sizes=np.log(np.abs(levels) + (levels == 0)))
-            return jax.device_put(problem)
-
+        posed = partial(_posed, settings=settings, budget=max_evaluations, starts=starts)
         search = _Search(posed(first), settings, seed, pool, starts)
         deadline = monotonic() + (np.inf if time_limit is None else time_limit)
         try:
@@ -79,6 +78,47 @@ def run(
             return search.conclude(data, "interrupted")
 
 
+def survey(
+    data: Data,
+    rough: np.ndarray | None,
+    known: Candidate | None,
+    settings: Settings,
+    seed: int,
+    time_limit: float | None,
+    max_evaluations: int | None,
+    watch: Callable[[Status], None],
+) -> tuple[Archive, int, str]:
+    """Search under a linear map: the archive, the evaluations, and what stopped it.
+
+    The linear starts come from `rough` values of the model on each row. `known` candidates join
+    them.
+    """
+    with jax.enable_x64(True), ThreadPoolExecutor(cores(), "jaxsr-lane") as pool:
+        starts = data.outer and stand_ins(data, settings, seed)
+        problem, plain = _posed(data, settings, max_evaluations, starts), None
+        if rough is not None:
+            plain = pose(data._replace(y=rough, mixing=None), settings)
+        search = _Search(problem, settings, seed, pool, starts, plain)
+        began = monotonic()
+        with blas_on_one_thread():
+            for candidates in (None if data.outer else polynomials(data, settings), known):
+                if candidates is not None:
+                    search.offer(candidates)
+            stopped = search.run(
+                settings.patience, began + (np.inf if time_limit is None else time_limit), watch
+            )
+        state = jax.device_get(search.state)
+        return state.archive, int(state.evaluations), stopped
+
+
+def _posed(data: Data, settings: Settings, budget: int | None, starts: Candidate | None) -> Problem:
+    problem = pose(data, settings, budget)
+    if data.outer and starts:
+        levels = starts.constants[0, data.outer.constants :][: len(problem.sizes)]
+        problem = problem._replace(sizes=np.log(np.abs(levels) + (levels == 0)))
+    return jax.device_put(problem)
+
+
 class _Search:
     """`rounds.init` and `rounds.step`, with each lane's stages called from a thread of its own."""
 
@@ -89,12 +129,13 @@ class _Search:
         seed: int,
         pool: Any,
         starts: Candidate | None = None,
+        first: Problem | None = None,
     ) -> None:
         self.problem, self.settings, self.pool = problem, settings, pool
         self.space, self.effort = spaces.load(), jax.device_put(numeric(SCREEN))
         key = np.array(divmod(seed, 2**32), np.uint32)
         compiled = partial(stage, settings=settings)
-        begin = compiled(rounds.begin, problem, self.space, key)
+        begin = compiled(rounds.begin, first or problem, self.space, key)
         state, batch = begin.shapes
         self.ask_edits = compiled(rounds.ask_edits, problem, state, np.int32(0))
         self.screen = compiled(screen, problem.task, batch, state.archive.entries, self.effort)
@@ -103,8 +144,8 @@ class _Search:
         self.tell = compiled(rounds.tell, state, [report] * (settings.edit_lanes + 1))
         self.restock = stage(rounds.restock, state, report.outcome)
         for each in (self.ask_edits, self.ask_proposals, self.tell):
-            each.compiling.result()
-        state, batch = begin(problem, self.space, key)
+            each.ready()
+        state, batch = begin(first or problem, self.space, key)
         batch = batch if starts is None else as_batch(starts)
         self.simplest, self.state = jax.device_get(batch.candidate), self._refill(state, batch)
 
@@ -121,6 +162,13 @@ class _Search:
             self.state = state = self.tell(self.state, reports)
             watch(Status(int(state.evaluations), partial(formula_of, state.archive.entries, 0)))
 
+    def offer(self, candidates: Candidate) -> None:
+        """Let more starts compete with those so far."""
+        entries = jax.device_get(self.state.archive.entries)
+        so_far = rows_of(entries.candidate, np.flatnonzero(entries.score < np.inf))
+        both = jax.tree.map(lambda *parts: np.concatenate(parts)[:BATCH], so_far, candidates)
+        self.state = self._refill(self.state, as_batch(both))
+
     def widen(self, problem: Problem) -> None:
         """Go on with more rows, from the front so far."""
         self.problem = problem
@@ -128,10 +176,8 @@ class _Search:
 
     def conclude(self, data: Data, stopped: str) -> Found:
         """Choose the answer on all the rows."""
-        formulas, losses, proportional, weights = choose(
-            data, self.state.archive, self.simplest, self.settings
-        )
-        return Found(formulas, losses, proportional, weights, int(self.state.evaluations), stopped)
+        finalists = choose(data, self.state.archive, self.simplest, self.settings)
+        return Found(finalists, int(self.state.evaluations), stopped)
 
     def _refill(self, state: State, batch: Any) -> State:
         nobody = vacated(jax.device_get(state.archive.entries))

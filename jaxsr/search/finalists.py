@@ -1,6 +1,6 @@
 """From the archive to the answer: fit the front to every row, and choose among it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -23,10 +23,16 @@ BEYOND = 20.0  # by how much a finalist may cost more than the best
 MOST_DISCOUNT = 8.0
 
 
-def choose(
-    data: Data, archive: Archive, fallback: Candidate, settings: Settings
-) -> tuple[list[Formula], list[float], bool, np.ndarray]:
-    """The finalists (the answer first), their losses, if noise is proportional, the weights."""
+class Finalists(NamedTuple):
+    formulas: list[Formula]  # the answer first
+    losses: list[float]
+    deltas: list[float]  # each one's score less the answer's
+    proportional: bool
+    weights: np.ndarray  # of the rows, in the loss that the answer minimises
+
+
+def choose(data: Data, archive: Archive, fallback: Candidate, settings: Settings) -> Finalists:
+    """Fit the archive's best to every row, and put the answer first."""
     finalists, rows = front_of(archive, fallback), len(data.y)
     noise = finalists.noise[0]
     proportional = bool(noise == PROPORTIONAL_NOISE)
@@ -36,7 +42,7 @@ def choose(
         candidates = candidates._replace(noise=0 * candidates.noise + noise)
         arguments = task, as_batch(candidates), nobody, numeric(effort)
         scored = jax.device_get(stage(screen, *arguments, settings=settings)(*arguments).survivors)
-        return _rows(
+        return rows_of(
             scored, np.argsort(scored.score, kind="stable")[: np.sum(scored.score < np.inf)]
         )
 
@@ -53,21 +59,25 @@ def choose(
         scored = refit(task, scored.candidate, SCREEN)
     weights, head = noise_weights(data, signal)[noise], data.rows(slice(SEARCH_ROWS))
 
-    def discount(place: int) -> float:
+    def overstated(place: int) -> float:
         errors = head.predict(formula_of(scored, place)) - head.y
-        return _discount(weights[:SEARCH_ROWS] * errors, data.absolute)
+        return discount(weights[:SEARCH_ROWS] * errors, data.absolute)
 
     # From the simplest up, a formula takes the lead if its better fit pays for its extra length.
-    discounts = np.sqrt([discount(place) for place in range(len(scored.cost))])
+    discounts = np.sqrt([overstated(place) for place in range(len(scored.cost))])
     leader, *others = np.argsort(scored.cost, kind="stable")
     for place in others:
         gain = (scored.misfit[leader] - scored.misfit[place]) / discounts[leader] / discounts[place]
         leader = place if gain > scored.cost[place] - scored.cost[leader] else leader
-    scored = _rows(scored, np.argsort(np.arange(len(scored.cost)) != leader, kind="stable"))
-    answer = refit(task, _rows(scored.candidate, slice(1)), POLISH)
+    deltas = (scored.misfit - scored.misfit[leader]) / discounts / discounts[leader]
+    deltas = np.maximum(deltas + scored.cost - scored.cost[leader], 0)
+    order = np.argsort(np.arange(len(scored.cost)) != leader, kind="stable")
+    scored, deltas = rows_of(scored, order), deltas[order]
+    answer = refit(task, rows_of(scored.candidate, slice(1)), POLISH)
     answer = answer if len(answer.loss) else scored
     formulas = [formula_of(answer, 0), *(formula_of(scored, i) for i in range(1, len(scored.loss)))]
-    return formulas, [float(answer.loss[0]), *scored.loss[1:].tolist()], proportional, weights
+    losses = [float(answer.loss[0]), *scored.loss[1:].tolist()]
+    return Finalists(formulas, losses, deltas.tolist(), proportional, weights)
 
 
 def has_no_pole(data: Data, formula: Formula, constants: np.ndarray) -> bool:
@@ -89,21 +99,21 @@ def front_of(archive: Archive, fallback: Candidate) -> Candidate:
     places = places[np.argsort(archive.lag[places] > 0, kind="stable")]
     if (length := np.sum(archive.lag[places] == 0)) >= SURVIVORS:
         places = places[np.linspace(0, length - 1, SURVIVORS - 1).round().astype(int)]
-    front = _rows(entries.candidate, places[: SURVIVORS - 1])
-    return jax.tree.map(lambda *parts: np.concatenate(parts), front, _rows(fallback, slice(1)))
+    front = rows_of(entries.candidate, places[: SURVIVORS - 1])
+    return jax.tree.map(lambda *parts: np.concatenate(parts), front, rows_of(fallback, slice(1)))
 
 
 def as_batch(candidates: Candidate) -> Batch:
     """Pad candidates to a batch that counts as no evaluations."""
     count = len(candidates.noise)
     places: Any = np.arange(BATCH, dtype=np.uint32)
-    padded = _rows(candidates, np.minimum(places, count - 1))
+    padded = rows_of(candidates, np.minimum(places, count - 1))
     return Batch(padded, places < count, places < 0, places)
 
 
 def formula_of(scored: Scored, place: int) -> Formula:
     """One entry, on the host."""
-    tree, constants, _ = _rows(jax.device_get(scored.candidate), place)
+    tree, constants, _ = rows_of(jax.device_get(scored.candidate), place)
     return Formula(tree, constants)
 
 
@@ -112,11 +122,11 @@ def numeric(effort: Effort) -> Effort:
     return Effort(*map(np.asarray, effort))
 
 
-def _rows(arrays: Any, chosen: Any) -> Any:
+def rows_of(arrays: Any, chosen: Any) -> Any:
     return jax.tree.map(lambda array: array[chosen], arrays)
 
 
-def _discount(residuals: np.ndarray, absolute: bool) -> float:
+def discount(residuals: np.ndarray, absolute: bool, most: float = MOST_DISCOUNT) -> float:
     """By how much the residuals overstate their evidence, beyond what chance would show.
 
     Residuals that follow one another from row to row, or of which a few dominate, hold fewer
@@ -128,4 +138,4 @@ def _discount(residuals: np.ndarray, absolute: bool) -> float:
     r = np.sign(residuals) if absolute else residuals / size
     serial = np.clip(r[1:] @ r[:-1] / (r @ r) - 1.5 / np.sqrt(rows), 0, 0.99)
     kurtosis = rows * np.sum(r**4) / (r @ r) ** 2 - 2 * np.sqrt(24 / rows)
-    return float(min((1 + serial) / (1 - serial) * max(kurtosis / 3, 1), MOST_DISCOUNT))
+    return float(min((1 + serial) / (1 - serial) * max(kurtosis / 3, 1), most))

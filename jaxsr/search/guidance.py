@@ -74,7 +74,7 @@ def _view(objective: Objective, program: Program, parent: Candidate, block: Any)
     residual = at.residual * weight
 
     def push(change: Array) -> Array:
-        return at.push(change, jnp.zeros_like(parent.constants)) * weight
+        return at.weigh(at.through(change)) * weight
 
     return _View(
         at.values, at.adjoints, jacobian, basis, residual - (basis @ residual) @ basis, push
@@ -90,6 +90,8 @@ def gains(
     native: bool,
 ) -> Gains:
     """Score every site with every term, over all the blocks in use."""
+    if objective.mixing is not None:
+        return _mixed_gains(objective, program, parent, sites, terms, native)
     owner = gather(program.links.owner, sites.node)
     zeros = jnp.zeros((len(owner), len(terms[1])), parent.constants.dtype)
 
@@ -116,6 +118,10 @@ def gains(
 
     start = zeros, zeros, zeros[0, 0], jnp.zeros((len(terms[1]), objective.X.shape[2]), zeros.dtype)
     along, length, total, G = lax.fori_loop(jnp.int32(0), objective.blocks, add_block, start)
+    return _gains(along, length, total, G)
+
+
+def _gains(along: Array, length: Array, total: Array, G: Array) -> Gains:
     left = jnp.clip(1 - along**2 / (length * total), 1e-12, 1)
     return Gains(jnp.where(length > 0, left, jnp.nan), -along / length, G)
 
@@ -133,13 +139,71 @@ def _directions(
     ones = jnp.ones((objective.trees, X.shape[1]), X.dtype)
     transpose = jax.linear_transpose(view.push, ones)
     (pulled,) = jax.vmap(transpose)(jnp.vstack([view.residual, view.basis]))
-    # |push(u)|² is taken row by row: exact without a linear map, too high under a smoothing one.
     units = jnp.eye(objective.trees, dtype=X.dtype)[:, :, None] * ones
     gain = jnp.stack([abs(transpose(view.push(unit))[0][t]) for t, unit in enumerate(units)])
-    adjoints, values = gather((view.adjoints, view.values), sites.node)
-    directions = finite(adjoints * jnp.where(sites.multiplies[:, None], values, 1))
-    G = map_over(lambda tree, constants: evaluate(tree, constants, X)[0], *terms)
+    directions, G = _factors(view, sites, terms, X)
     return directions, pulled, gain, view.residual @ view.residual, G
+
+
+def _factors(at: Any, sites: Sites, terms: tuple[Tree, Array], X: Array) -> tuple[Array, Array]:
+    """An edit moves its tree's output along its site's row of the first times its term's."""
+    adjoints, values = gather((at.adjoints, at.values), sites.node)
+    directions = finite(adjoints * jnp.where(sites.multiplies[:, None], values, 1))
+    return directions, map_over(lambda tree, constants: evaluate(tree, constants, X)[0], *terms)
+
+
+def _mixed_gains(
+    objective: Objective,
+    program: Program,
+    parent: Candidate,
+    sites: Sites,
+    terms: tuple[Tree, Array],
+    native: bool,
+) -> Gains:
+    """Under a linear map no shortcut by rows holds, so every direction is mapped.
+
+    Blocks are then stretches of time rather than random samples, so the constants' directions are
+    projected out of all of them together.
+    """
+
+    def sweep(objective: Objective, program: Program, parent: Candidate, *rest: Any) -> Any:
+        (sites, terms, block), tape = rest, blank_tape(parent.tree, objective.X[0])
+        at = linearise(objective, program, parent.constants, parent.noise, block, (tape, tape))
+        directions, G = _factors(at, sites, terms, take(objective.X, block))
+        (slopes,) = jax.linear_transpose(at.through, at.values[: objective.trees])(tape[0] + 1)
+        directions *= gather(slopes, gather(program.links.owner, sites.node))
+        return (
+            jnp.vstack([at.residual, at.jacobian * objective.bounds.free[:, None]]),
+            directions,
+            G,
+        )
+
+    def add_block(block: Array, totals: Any) -> Any:
+        known, directions, G = kernel(sweep, native)(
+            objective, program, parent, sites, terms, block
+        )
+        matrix = take(objective.mixing, block)
+        segments, residuals, points = matrix.shape
+        matrix *= take(take(objective.weights, parent.noise), block).reshape(segments, -1, 1)
+        scaled = (
+            matrix[:, :, None] * directions.reshape(-1, segments, points).swapaxes(0, 1)[:, None]
+        )
+        moves = jnp.einsum("grsp,tgp->grst", scaled, G.reshape(-1, segments, points))
+        moves = moves.reshape(segments * residuals, -1)
+        parts = known @ known.T, known @ moves, jnp.einsum("rm,rm->m", moves, moves)
+        return jax.tree.map(jnp.add, totals[0], parts), G
+
+    zeros = partial(jnp.zeros, dtype=parent.constants.dtype)
+    size, shape = 1 + len(parent.constants), (len(sites.node), len(terms[1]))
+    start = zeros((size, size)), zeros((size, shape[0] * shape[1])), zeros(shape[0] * shape[1])
+    (matrix, cross, whole), G = lax.fori_loop(
+        jnp.int32(0), objective.blocks, add_block, (start, zeros((shape[1], objective.X.shape[2])))
+    )
+    eps = jnp.finfo(whole.dtype).eps
+    absorbed = solve(matrix[1:, 1:], cross[1:], 1e3 * eps, program.width)
+    along, length = cross[0] - matrix[0, 1:] @ absorbed, whole - (cross[1:] * absorbed).sum(0)
+    length = jnp.where(length > 1e5 * eps * whole, length, 0)
+    return _gains(along.reshape(shape), length.reshape(shape), matrix[0, 0], G)
 
 
 def leverage(objective: Objective, program: Program, parent: Candidate) -> Leverage:

@@ -22,7 +22,7 @@ from jaxsr.fitting.linearisation import prepare
 from jaxsr.fitting.objective import Objective
 from jaxsr.search.compiled import stage
 from jaxsr.search.cores import cores
-from jaxsr.search.data import BLOCK, SEARCH_ROWS, lay_out, magnitudes, screening_order
+from jaxsr.search.data import BLOCK, SEARCH_ROWS, lay_out, magnitudes, output_sizes, screening_order
 from jaxsr.search.finalists import numeric
 from jaxsr.trees.loops import jitted, kernel, map_over
 from jaxsr.trees.postfix import Tree, nodes_of, pack
@@ -100,6 +100,7 @@ def _distinct(found: np.ndarray, losses: np.ndarray) -> tuple[np.ndarray, np.nda
 
 class _Fitter:
     def __init__(self, fitting: Fitting, rows: Any) -> None:
+        rows = slice(None) if fitting.mixing else rows
         y, weights, self.count = fitting.y[rows], fitting.weights[rows], fitting.bounds.shape[1]
         tree, columns = tabulate(fitting.formula, fitting.X[:, rows])
         self.nodes, self.room = next(
@@ -107,14 +108,14 @@ class _Fitter:
         )
         weights = weights / np.sqrt(np.mean((weights * magnitudes(y)) ** 2))
         bounds = np.pad(fitting.bounds, ((0, 0), (0, self.room - self.count)))
-        objective = lay_out(columns, y, weights[None], bounds, fitting.absolute)
-        size = np.log(np.median(magnitudes(y)))
+        objective = lay_out(columns, y, weights[None], bounds, fitting.absolute, fitting.mixing)
+        size = np.log(np.median(output_sizes(y, fitting.mixing)))
         self.fixed = jax.device_put((objective, pack(nodes_of(tree), self.nodes), size))
         self.exact = len(y) * (1e-11 if fitting.absolute else 1e-22)
         self.stage = stage(
             _fit_starts, *self._arguments(np.ones((1, self.count)), True, 0, 0, SCREEN, 0)
         )
-        self.stage.compiling.result()
+        self.stage.ready()
 
     def __call__(
         self, base: np.ndarray, *others: Any, **more: Any

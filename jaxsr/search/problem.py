@@ -23,6 +23,7 @@ from jaxsr.search.data import (
     lay_out,
     magnitudes,
     noise_weights,
+    output_sizes,
 )
 from jaxsr.search.terms import Terms, library
 from jaxsr.settings import Settings
@@ -44,7 +45,7 @@ class Task(NamedTuple):
         """Whether the work on a tree is known to hold nothing that a CPU kernel cannot."""
         small = settings.nodes <= 60 and settings.constants <= 16
         return (
-            (self.objective.plain or self.objective.kernel_safe) and small and not settings.parallel
+            (self.objective.bare or self.objective.kernel_safe) and small and not settings.parallel
         )
 
 
@@ -64,11 +65,15 @@ def pose(data: Data, settings: Settings, budget: int | None = None) -> Problem:
         noises = [noises[data.proportional]] * 2
     return Problem(
         task,
-        library(data.X[:, :BLOCK], np.asarray(task.domain.allowed), settings.constants),
+        library(
+            data.X if data.mixing else data.X[:, :BLOCK],
+            np.asarray(task.domain.allowed),
+            settings.constants,
+        ),
         columns=np.int32(len(data.X)),
-        sizes=np.full(task.objective.trees, np.log(magnitudes(data.y)).mean()),
+        sizes=np.full(task.objective.trees, np.log(output_sizes(data.y, data.mixing)).mean()),
         noises=np.array(noises, np.int32),
-        budget=np.int32(min(UNLIMITED, budget or UNLIMITED)),
+        budget=np.int32(UNLIMITED if budget is None else min(UNLIMITED, budget)),
     )
 
 
@@ -79,7 +84,9 @@ def pose_task(data: Data, settings: Settings, signal: np.ndarray | None = None) 
     # With equal geometric means, the two noise models' losses compare as their likelihoods do.
     weights[0] *= np.exp(np.log(weights[1]).mean() - np.log(weights[0]).mean())
     X = data.X if outer is None else np.vstack([data.X, outer.columns])
-    objective = lay_out(X, data.y, weights, constant_bounds(data, settings), data.absolute)
+    objective = lay_out(
+        X, data.y, weights, constant_bounds(data, settings), data.absolute, data.mixing
+    )
     width = objective.X.shape[1]
     reach: Any = (np.arange(width) < columns)[None]
     if outer is not None:
@@ -87,8 +94,8 @@ def pose_task(data: Data, settings: Settings, signal: np.ndarray | None = None) 
         reach = np.array([np.isin(np.arange(width), each) for each in outer.reach])
 
     evidence = Evidence(
-        dtype.type(rows),
-        dtype.type(_distinct_rows(X, data.y)),
+        dtype.type(data.mixing.measurements if data.mixing else rows),
+        dtype.type(data.mixing.measurements if data.mixing else _distinct_rows(X, data.y)),
         np.mean((weights[:, :SEARCH_ROWS] * _last_digit(data.y[:SEARCH_ROWS])) ** 2, axis=1) / 12,
         dtype.type(max(columns, 1)),
     )

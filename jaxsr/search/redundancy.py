@@ -6,7 +6,7 @@ A constant that only this table fails to determine is kept, and marked by its un
 import numpy as np
 
 from jaxsr.fitting.given import Fitting
-from jaxsr.fitting.uncertainty import unit_jacobian
+from jaxsr.fitting.uncertainty import unit_rows
 from jaxsr.search.known import fit_globally
 from jaxsr.trees.operators import ADD, CONSTANT, DIVIDE, INTEGER, MULTIPLY, SUBTRACT
 from jaxsr.trees.postfix import Formula, Node, Tree, rewrite
@@ -74,5 +74,5 @@ def _generic_rank(formula: Formula, X: np.ndarray) -> int | None:
     X = X[:, np.isfinite(formula(X, rows))]
     if X.shape[1] <= 2 * len(constants):
         return None
-    unit, _ = unit_jacobian(formula, X, np.ones(X.shape[1]))
+    unit, _ = unit_rows(formula.jacobian(X, X.shape[1]))
     return int(np.linalg.matrix_rank(unit, 1e-13)) if len(unit) else 0

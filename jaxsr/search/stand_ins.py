@@ -51,7 +51,7 @@ def stand_ins(data: Data, settings: Settings, seed: int) -> Candidate:
         whole = Formula(fill(outer.tree, past), np.ones(count))
         bounds = constant_bounds(data, settings)[:, :count]
         found, _ = fit_globally(
-            Fitting(whole, columns, data.y, weights, data.absolute, bounds), seed, 5
+            Fitting(whole, columns, data.y, weights, data.absolute, bounds, data.mixing), seed, 5
         )
         if np.isfinite(found).all():
             trees.append(pack(forest, settings.nodes))

@@ -91,6 +91,28 @@ def numbers(name: str, cells: np.ndarray) -> np.ndarray:
     )
 
 
+def labels(name: str, cells: np.ndarray, rows: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The different labels on some rows, in the order they appear, and each row's place among them.
+
+    A label written only on the first of its rows, as spreadsheets have it, counts for those below.
+    """
+    texts = np.array(
+        [
+            str(int(c) if isinstance(c, float) and c.is_integer() else c).strip()
+            for c in cells.tolist()
+        ]
+    )
+    written = ~np.isin(np.char.lower(texts), ["", "nan", "none", "<na>", "nat"])
+    if not written.all():
+        if not written[: rows[0] + 1].any() or len({*texts[written]}) < written.sum():
+            if (empty := rows[~written[rows]]).size:
+                raise InputError(f"column {name!r} is empty in data row {empty[0] + 1}")
+        else:
+            texts = texts[np.maximum.accumulate(np.arange(len(texts)) * written)]
+    names, firsts, places = np.unique(texts[rows], return_index=True, return_inverse=True)
+    return names[np.argsort(firsts)].tolist(), np.argsort(np.argsort(firsts))[places]
+
+
 def _number(text: str) -> float | None:
     text = text.lower().replace("\N{MINUS SIGN}", "-")
     if text in MISSING:

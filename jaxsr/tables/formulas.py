@@ -3,7 +3,8 @@
 import ast
 import math
 import re
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -49,42 +50,85 @@ def parse(text: str, symbols: Mapping[str, str], target: str) -> tuple[Template,
 
     `symbols` has each column's name in formulas, the target's included if it is a column.
     """
+    expression = _expression(text, (target, symbols.get(target, target)), f"the target {target!r}")
+    headers = [header for header, symbol in symbols.items() if symbol in _mentioned(expression)]
+    if target in headers:
+        raise InputError(f"the formula uses the target {target!r} itself")
+    reader = _Reader([symbols[header] for header in headers])
+    tree = reader.read(expression)
+    _refuse_misspelt(reader.constants, [s for h, s in symbols.items() if h not in headers])
+    if not headers:
+        known = ", ".join(symbol for header, symbol in symbols.items() if header != target)
+        raise InputError(f"the formula uses none of the columns ({known[:200]})")
+    return reader.template(tree), headers
+
+
+def parse_system(
+    texts: Mapping[str, str], symbols: Mapping[str, str], columns: list[str]
+) -> tuple[list[tuple[list[str], Template]], list[str]]:
+    """Each group of states that share a constant or a function, with its template; and the columns.
+
+    Those are the given `columns`, and then any other that an equation names.
+    """
+    expressions = {}
+    for state, text in texts.items():
+        sides = [
+            form.format(n) for n in (state, symbols[state]) for form in ("{}", "{}'", "d{}/dt")
+        ]
+        expressions[state] = _expression(text, sides, f"the state {state!r}")
+    mentioned = set().union(*map(_mentioned, expressions.values()))
+    columns = [*columns, *(h for h, s in symbols.items() if s in mentioned and h not in columns)]
+    names = [symbols[header] for header in columns]
+    groups: list[tuple[list[str], set[str]]] = []
+    for state, expression in expressions.items():
+        reader = _Reader(names)
+        reader.read(expression)
+        _refuse_misspelt(reader.constants, list(symbols.values()))
+        states, unknown = [state], {*reader.constants, *reader.functions}
+        for group in [group for group in groups if group[1] & unknown]:
+            groups.remove(group)
+            states, unknown = group[0] + states, group[1] | unknown
+        groups.append((states, unknown))
+    parts = []
+    for states, _ in groups:
+        reader, states = _Reader(names), [state for state in texts if state in states]
+        nodes = [node for state in states for node in reader.read(expressions[state])]
+        parts.append((states, reader.template(nodes)))
+    return parts, columns
+
+
+def _expression(text: str, left_sides: Sequence[str], what: str) -> ast.expr:
     if not isinstance(text, str):
         raise InputError(f"formula must be text, not {type(text).__name__}")
     if len(text) > MOST_LETTERS:
         raise InputError(f"the formula is longer than {MOST_LETTERS} characters")
     left, equals, right = text.partition("=")
-    if equals and left.strip() not in (target, symbols.get(target)):
-        raise InputError(f"the formula's left side must be the target {target!r}, or be left out")
+    if equals and left.strip() not in left_sides:
+        raise InputError(f"the formula's left side must be {what}, or be left out")
     source = " ".join((right if equals else left).split()).translate(_TYPOGRAPHY)
     try:
-        expression = ast.parse(source, mode="eval").body
+        with warnings.catch_warnings(action="ignore"):
+            expression = ast.parse(source, mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        hint = (
-            "; write products with *"
-            if re.search(r"[\w)] +[\w(]|\b\d+[a-z(]", source, re.I)
-            else ""
-        )
+        unwritten = re.search(r"[\w)] +[\w(]|\b\d+[a-z(]", source, re.I)
+        hint = "; write products with *" if unwritten else ""
         raise InputError(f"cannot read the formula: {getattr(error, 'msg', error)}{hint}") from None
     if sum(isinstance(part, ast.expr) for part in ast.walk(expression)) > MOST_NODES:
         raise InputError(f"the formula has more than {MOST_NODES} parts")
+    return expression
 
-    mentioned = {part.id for part in ast.walk(expression) if isinstance(part, ast.Name)}
-    headers = [header for header, symbol in symbols.items() if symbol in mentioned]
-    if target in headers:
-        raise InputError(f"the formula uses the target {target!r} itself")
-    reader = _Reader([symbols[header] for header in headers])
-    tree = reader.read(expression)
-    for header, symbol in symbols.items():
-        for name in reader.constants:
-            if header not in headers and len(name) > 2 and name.casefold() == symbol.casefold():
+
+def _mentioned(expression: ast.expr) -> set[str]:
+    return {part.id for part in ast.walk(expression) if isinstance(part, ast.Name)}
+
+
+def _refuse_misspelt(constants: list[str], symbols: list[str]) -> None:
+    for symbol in symbols:
+        for name in constants:
+            if len(name) > 2 and name.casefold() == symbol.casefold():
                 raise InputError(
                     f"{name!r} in the formula is not a column; did you mean {symbol!r}?"
                 )
-    if not headers:
-        known = ", ".join(symbol for header, symbol in symbols.items() if header != target)
-        raise InputError(f"the formula uses none of the columns ({known[:200]})")
-    return reader.template(tree), headers
 
 
 _TYPOGRAPHY = str.maketrans(

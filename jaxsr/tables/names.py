@@ -40,6 +40,12 @@ def find(name: str, headers: Collection[str]) -> str:
     return found[0]
 
 
+def listed(names: Iterable[str] | str | None, headers: Collection[str]) -> list[str]:
+    """The headers that one name or several mean, each once."""
+    several = [names] if isinstance(names, str | int) else () if names is None else names
+    return list(dict.fromkeys(find(str(name), headers) for name in several))
+
+
 def matches(name: str, headers: Collection[str]) -> list[str]:
     """`name` itself, or else the headers like it but for case and spaces, or else for a unit."""
     if name in headers:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxsr.errors import InputError
 from jaxsr.tables.columns import NotNumbers, as_column, columns_of, numbers
 from jaxsr.tables.formulas import parse
-from jaxsr.tables.names import find, symbols, unused
+from jaxsr.tables.names import find, listed, symbols, unused
 from jaxsr.trees.template import Template
 
 NOISES = ("constant", "proportional")
@@ -124,8 +124,7 @@ def _offered(
 ) -> tuple[str, ...]:
     if features is None:
         return tuple(name for name in columns if name not in roles)
-    named = [features] if isinstance(features, str) else features
-    offered = tuple(dict.fromkeys(find(str(name), columns) for name in named))
+    offered = tuple(listed(features, columns))
     for name in offered:
         if name in roles:
             raise InputError(f"column {name!r} is the target or sigma, so it cannot be a feature")
@@ -153,7 +152,12 @@ def _check_columns(
         )
     if len(features) > MOST_FEATURES:
         raise InputError(f"{len(features)} features are too many; choose at most {MOST_FEATURES}")
-    for name, values in {target: y, **features}.items():
-        size = np.abs(values).max()
+    check_sizes({target: y, **features})
+
+
+def check_sizes(columns: dict[str, np.ndarray]) -> None:
+    """Refuse values whose squares float64 cannot hold."""
+    for name, values in columns.items():
+        size = np.nanmax(np.abs(values), initial=0)
         if size > LARGEST or 0 < size < 1 / LARGEST:
             raise InputError(f"column {name!r} is of the size {size:.0e}; rescale it to nearer 1")

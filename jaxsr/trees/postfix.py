@@ -94,7 +94,7 @@ def compute(
 
 
 class Formula(NamedTuple):
-    """One tree with its constants."""
+    """A tree with its constants, or the trees of a system with the constants that they share."""
 
     tree: Tree
     constants: np.ndarray
@@ -103,6 +103,10 @@ class Formula(NamedTuple):
     @property
     def size(self) -> int:
         return int(np.sum(self.tree.op != PAD))
+
+    def each(self) -> list["Formula"]:
+        """A formula for each tree, with all the constants."""
+        return [self._replace(tree=tree) for tree in split(self.tree)]
 
     def __call__(self, columns: Any, rows: int) -> np.ndarray:
         """Its values, which are NaN or infinite where it is not defined."""
@@ -161,3 +165,21 @@ def used_constants(formula: Formula) -> Formula:
     arg = arg.copy()
     arg[op == CONSTANT] = places
     return formula._replace(tree=Tree(op, arg), constants=formula.constants[used])
+
+
+def join(formulas: Sequence[Formula]) -> Formula:
+    """One system of the formulas' trees, each with constants and numbers of its own."""
+    nodes: list[Node] = []
+    offsets = {CONSTANT: 0, NUMBER: 0}
+    for tree, constants, numbers in formulas:
+        nodes += [(op, arg + offsets.get(op, 0)) for op, arg in nodes_of(tree)]
+        offsets[CONSTANT] += len(constants)
+        offsets[NUMBER] += len(numbers)
+    constants = np.concatenate([formula.constants for formula in formulas])
+    return Formula(pack(nodes), constants, tuple(chain(*(each.numbers for each in formulas))))
+
+
+def of_trees(formula: Formula, places: Sequence[int]) -> Formula:
+    """Some of a system's trees, in the given order."""
+    trees = split(formula.tree)
+    return formula._replace(tree=pack([n for place in places for n in nodes_of(trees[place])]))

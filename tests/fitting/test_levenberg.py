@@ -101,7 +101,7 @@ def test_an_outer_structure_and_a_linear_map_are_fitted_through():
         y,
         3,
         outer=Partial(lambda outputs, c, X: jnp.exp(-c[0] * X[1]) * outputs**2),
-        linear=Partial(lambda matrix, block, values: matrix @ values[0], matrix),
+        mixing=matrix[None, None],
         reserved=np.int32(1),
     )
     found = fitted(objective, "c1 x0 * c2 x0 + /", [0.1, 1, 1])

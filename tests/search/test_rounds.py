@@ -53,7 +53,8 @@ def test_whole_searches_run_under_jit_scan_and_vmap_as_the_driver_runs_them(x64)
 def test_two_trees_are_found_inside_an_outer_structure_and_under_a_linear_map(x64):
     """A -> B -> C with a known first-order loss of B, seen only through sums of four rows."""
     first, second = 2 * a / (0.8 + a), 0.4 * b**2
-    target = np.concatenate([-first, first - second - 0.3 * b]).reshape(-1, 4).sum(1)
+    odd = np.arange(BLOCK) // 4 % 2
+    target = np.where(odd, first - second - 0.3 * b, -first).reshape(-1, 4).sum(1)
     settings = Settings(proposals="prior", edit_lanes=2)
     problem = pose(Data(X, first), settings)
     objective = replace(
@@ -62,9 +63,9 @@ def test_two_trees_are_found_inside_an_outer_structure_and_under_a_linear_map(x6
         target=target[None],
         weights=np.ones((2, 1, len(target))),
         outer=Partial(
-            lambda rates, c, X: jnp.stack([-rates[0], rates[0] - rates[1] - c[0] * X[1]])
+            lambda rates, c, X: jnp.where(odd, rates[0] - rates[1] - c[0] * X[1], -rates[0])[None]
         ),
-        linear=Partial(lambda block, values: values.reshape(-1, 4).sum(1)),
+        mixing=np.tile(np.repeat(np.eye(32), 4, axis=1), (1, 2, 1, 1)),
         trees=2,
         reserved=np.int32(1),
     )

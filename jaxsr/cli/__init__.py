@@ -1,0 +1,40 @@
+"""The `jaxsr` command. It imports nothing heavy until it has work to do."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from jaxsr.cli.arguments import parse
+from jaxsr.errors import InputError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        options = parse(sys.argv[1:] if arguments is None else arguments)
+        _keep_compiled_code()
+        from jaxsr.cli import commands
+
+        if text := getattr(commands, options.pop("command"))(**options):
+            print(text.rstrip("\n"), flush=True)
+    except InputError as error:
+        print("jaxsr: " + " ".join(str(error).splitlines()), file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("jaxsr: interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return 0
+
+
+def _keep_compiled_code() -> None:
+    """Turn on JAX's disk cache. It is a setting of the whole process, so only the command may."""
+    from platformdirs import user_cache_dir
+
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", user_cache_dir("jaxsr"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

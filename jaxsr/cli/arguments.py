@@ -1,0 +1,145 @@
+"""The command line, as the keywords of one of `commands`."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from jaxsr.errors import InputError
+
+_SIGNED = ("--formula", "--bounds", "--operators", "--guess")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message)
+
+
+def parse(arguments: Sequence[str]) -> dict[str, Any]:
+    """Only the options that were given, so that the defaults are the library's."""
+    joined: list[str] = []
+    for argument in arguments:
+        # A value that begins with a minus would be taken for an option.
+        joined.append(
+            f"{joined.pop()}={argument}" if joined and joined[-1] in _SIGNED else argument
+        )
+    return vars(_parser().parse_args(joined))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="jaxsr", description="Find the equation behind measured data.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, purpose: str) -> Any:
+        return commands.add_parser(
+            name, help=purpose, description=purpose, argument_default=argparse.SUPPRESS
+        ).add_argument
+
+    _search_options(command("demo", "find a rate law in made-up data"))
+
+    add = command("fit", "find the law behind a table")
+    add("--target", required=True, metavar="COLUMN", help="the column to explain")
+    add("--features", metavar="A,B", type=_names, help="the columns to use (all)")
+    add("--formula", help="what is known, such as 'k*exp(-E/T)*f(A, B)'")
+    _file_options(add)
+    _search_options(add)
+
+    add = command("ode", "find the differential equations behind runs")
+    add("--time", required=True, metavar="COLUMN")
+    add("--states", metavar="A,B", type=_names, help="the columns that change over time (all)")
+    add("--inputs", metavar="F,T", type=_names, help="measured inputs, and each run's conditions")
+    add("--experiment", metavar="COLUMN", help="the column that names each row's run")
+    add("--formula", action="append", help="such as 'A=-r(A, B); B=r(A, B)'; may be repeated")
+    add("--initial", metavar="FILE", help="known starts: a table, or such as t=0,A=100,B=0")
+    add("--hold", metavar="F,T", type=_names, help="inputs that keep their value between samples")
+    _file_options(add)
+    _search_options(add)
+
+    for name, purpose, file in (
+        ("predict", "print a saved law's values as CSV", "a table with the law's columns"),
+        (
+            "simulate",
+            "print a saved system's runs as CSV",
+            "times, inputs and each run's first states",
+        ),
+    ):
+        add = command(name, purpose)
+        add("model", type=Path, help="a file from --save")
+        add("file", type=Path, help=file)
+        add("--output", type=Path, metavar="FILE", help="write there instead")
+        add("--json", action="store_true", help="give the columns as JSON")
+    return parser
+
+
+def _file_options(add: Any) -> None:
+    add("file", type=Path, help="a CSV or TSV file with a header")
+    add(
+        "--bounds",
+        type=_ranges,
+        metavar="K=0:10,...",
+        help="on a formula's constants, or LOW:HIGH on all; an empty side is no bound",
+    )
+
+
+def _search_options(add: Any) -> None:
+    add("--json", action="store_true", help="print the result as JSON")
+    add("--save", type=Path, metavar="FILE", help="keep the result, for predict or simulate")
+    add(
+        "--suggest",
+        type=_ranges,
+        nargs="?",
+        const={},
+        metavar="A=0:5,...",
+        help="the experiment in these ranges (the data's) that best separates the rivals",
+    )
+    add("--seed", type=int, metavar="N")
+    add("--time-limit", type=float, metavar="SECONDS", help="of search, without compilation")
+    add("--max-evaluations", type=int, metavar="N", help="the most structures to fit")
+    add("--loss", choices=["squared", "absolute"])
+    add("--sigma", type=_number_or_name, help="constant, proportional, a number, or a column")
+    add("--operators", metavar="LIST", help="such as '+,-,*,/,exp'")
+    add(
+        "--certify",
+        type=_switch_or_seconds,
+        nargs="?",
+        const=True,
+        metavar="SECONDS",
+        help="for the proof of the constants (3), or true or false",
+    )
+    add("--no-certify", dest="certify", action="store_false")
+    add("--solver", help="a Pyomo solver, such as scip or baron, to do the whole proof")
+    add("--progress", action=argparse.BooleanOptionalAction, help="(on a terminal)")
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in re.split(r",(?![^(\[]*[)\]])", text) if name.strip()]
+
+
+def _ranges(text: str) -> Any:
+    def pair(ends: str) -> tuple[float | None, ...]:
+        low, high = re.split("[:,]", ends.strip(" ,()[]"))
+        return tuple(float(end) if end.strip() else None for end in (low, high))
+
+    first, *named = re.split(r"(\w[\w ]*?)\s*=", text)
+    try:
+        if not named:
+            return pair(text)
+        if not first.strip():
+            return dict(zip(named[::2], map(pair, named[1::2]), strict=True))
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not like K=0:10,n=1: or -50:50")
+
+
+def _number_or_name(text: str) -> float | str:
+    return float(text) if re.fullmatch(r"\d*\.\d+(e-?\d+)?|\d+e-?\d+", text) else text
+
+
+def _switch_or_seconds(text: str) -> bool | float:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    try:
+        return float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not true, false or a number") from None

@@ -1,0 +1,1 @@
+"""Trajectories: their weak form, their fit through diffrax, and simulation."""

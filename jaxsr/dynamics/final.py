@@ -1,0 +1,75 @@
+"""The answer's own fit: to every run, to full precision, and then integrated from each start."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtri
+
+from jaxsr.dynamics.runs import Runs
+from jaxsr.dynamics.shooting import Shooting, Shot
+from jaxsr.dynamics.simulation import integrate
+from jaxsr.errors import SimulationError
+from jaxsr.fitting.noise import Noise
+from jaxsr.fitting.uncertainty import Linear
+from jaxsr.trees.postfix import Formula
+
+REWEIGHTINGS = 25  # for absolute loss
+
+
+class Final(NamedTuple):
+    shot: Shot
+    linear: Linear
+    noise: Noise
+    misfit: float
+    states: np.ndarray  # (nodes, states), integrated from each run's start alone
+    residuals: np.ndarray  # (rows, states) of those; NaN in an empty cell
+
+
+def finish(
+    runs: Runs,
+    formula: Formula,
+    bounds: np.ndarray,
+    states: np.ndarray,
+    noise: Noise,
+    absolute: bool,
+) -> Final:
+    """States share one noise level, as in plain least squares, unless the residuals refute it."""
+
+    def fit(shooting: Shooting, formula: Formula, states: np.ndarray) -> Shot:
+        shooting.tolerance = max(shooting.tolerance / 100, 1e-9)
+        shot = shooting.fit(formula, states, bounds, True, 100, tolerance=1e-10)
+        if shot is None:
+            raise SimulationError("the equations cannot be integrated between some two samples")
+        return shot
+
+    shooting = Shooting(runs, noise, states)
+    shot = fit(shooting, formula, states)
+    count, shared = len(noise.level), runs.sigma is not None
+    if not shared and not noise.proportional and count > 1 and np.ptp(np.log10(noise.level)) < 2:
+        common = Shooting(runs, noise._replace(level=np.full(count, noise.level.max())), states)
+        trial = fit(common, shot.formula, shot.states)
+        variances, counts = common.variances(trial), common.counts
+        ratio = counts @ np.log(np.average(variances, weights=counts) / variances)
+        if shared := ratio < chdtri(count - 1, 1e-3):
+            shooting, shot = common, trial
+    for _ in range(0 if shared else 2):
+        level = shooting.noise.level * np.sqrt(shooting.variances(shot))
+        shooting = Shooting(runs, noise._replace(level=level), shot.states)
+        shot = fit(shooting, shot.formula, shot.states)
+    plain, linear = shooting.weights, shooting.linear(shot)
+    for _ in range(REWEIGHTINGS * absolute):
+        sizes = np.abs(plain * np.nan_to_num(shot.states[runs.node] - runs.Y))
+        typical = sizes[shooting.present].mean() + 1e-12
+        shooting.weights = plain / np.sqrt(np.maximum(sizes / typical, 1e-2))
+        shot = fit(shooting, shot.formula, shot.states)
+        errors = (plain * (shot.states[runs.node] - runs.Y))[shooting.present]
+        linear = linear._replace(residuals=np.pad(errors, (0, len(linear.residuals) - len(errors))))
+    variances = shooting.variances(shot)
+    pooled = np.average(variances, weights=shooting.counts) if shared else variances
+    noise = shooting.noise._replace(level=shooting.noise.level * np.sqrt(pooled))
+    firsts = runs.firsts
+    states = integrate(
+        shot.formula, runs.scale, runs.t, runs.inputs, firsts, shot.states[firsts], stiff=shot.stiff
+    )
+    misfit = shooting.counts @ np.log(noise.at(shot.states)).mean(axis=0)
+    return Final(shot, linear, noise, float(misfit), states, states[runs.node] - runs.Y)

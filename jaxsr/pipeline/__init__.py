@@ -1,0 +1,1 @@
+"""The stages between checked input and a result."""

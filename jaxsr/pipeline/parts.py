@@ -1,0 +1,159 @@
+"""One part of a system on the weak form: its options for the contest, and its regression."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jaxsr.dynamics.contest import Option
+from jaxsr.dynamics.plausibility import draining_cost
+from jaxsr.dynamics.weak import WeakForm
+from jaxsr.errors import InputError
+from jaxsr.fitting.given import Fitting
+from jaxsr.fitting.mixing import Mixing
+from jaxsr.options import Options
+from jaxsr.pipeline.templates import all_bounds, inside, nothing_known, written
+from jaxsr.search import driver
+from jaxsr.search.archive import Archive, Candidate
+from jaxsr.search.data import Data
+from jaxsr.search.finalists import formula_of, rows_of
+from jaxsr.search.known import fit_globally
+from jaxsr.tables.experiments import Part
+from jaxsr.trees.operators import ADD, MULTIPLY, VARIABLE
+from jaxsr.trees.postfix import Formula, nodes_of, pack, split
+
+REFITS, KNEES = 3, 3
+OPTIONS = 12  # by the weak form's score, and as many again from its front
+
+
+class PartSearch:
+    """Each pass on a new weak form starts from the finalists of the last."""
+
+    def __init__(self, part: Part, named: np.ndarray, others: tuple[float, float]) -> None:
+        self.states, self.template, self.named, self.others = *part, named, others
+        self.finalists: Candidate | None = None
+        self.options: list[Option] = []
+        self.evaluations, self.stopped = 0, "converged"
+
+    @property
+    def known(self) -> bool:
+        return self.template is not None and not self.template.functions
+
+    def run(
+        self,
+        weak: WeakForm,
+        options: Options,
+        seconds: float | None,
+        evaluations: int | None,
+        watch: Callable[[Any], None],
+    ) -> None:
+        """Set `options`, the best on the weak form first."""
+        if self.template is not None and self.known:
+            self.options = [
+                Option(
+                    self._fit(self.template.formula, weak, options.seed, seconds),
+                    [],
+                    self.named,
+                    0.0,
+                )
+            ]
+            self.evaluations = 1
+            return
+        X, y, mixing = stacked_data(weak, self.states, weak.whitened)
+        data = Data(X, y, "constant", False, options.operators, self.others, mixing=mixing)
+        template, settings, rough = self.template, options.settings, None
+        if template is None:
+            template, rough = nothing_known(len(X)), weak.rates(self.states[0])
+        else:
+            one = template._replace(formula=stacked(template.formula, weak))
+            data, settings = inside(one, data, self.named, settings)
+        archive, count, self.stopped = driver.survey(
+            data, rough, self.finalists, settings, options.seed, seconds, evaluations, watch
+        )
+        self.evaluations += count
+        places, found = _finalists(archive), dict[bytes, Option]()
+        if not len(places):
+            raise InputError("no formula was found that is finite along the runs")
+        self.finalists = rows_of(archive.entries.candidate, places)
+        for place in places:
+            formula, bodies = written(template, self.others, formula_of(archive.entries, place))
+            bounds = all_bounds(formula, self.named, self.others)
+            cost = float(archive.entries.cost[place]) + draining_cost(formula, self.states, weak.X)
+            option = Option(formula, bodies, bounds, cost)
+            found.setdefault(option.key, option)
+        self.options = list(found.values())
+
+    def _fit(self, formula: Formula, weak: WeakForm, seed: int, seconds: float | None) -> Formula:
+        """Fit known equations, and again under their own account of the errors if they fit badly.
+
+        In a stiff system, the least error in a state otherwise pulls every rate towards zero.
+        """
+        rates: dict[int, Formula] = {}
+        for _ in range(REFITS * bool(len(formula.constants))):
+            X, y, mixing = stacked_data(weak, self.states, lambda k: weak.whitened(k, rates.get(k)))
+            fitting = Fitting(
+                stacked(formula, weak), X, y, np.ones_like(y), False, self.named, mixing
+            )
+            constants, self.stopped = fit_globally(fitting, seed, time_limit=seconds)
+            if np.isnan(constants).any():
+                raise InputError("the formula is not finite along the runs for any constants tried")
+            formula = formula._replace(constants=constants)
+            if (
+                fitting.loss(constants) * len(y) < 4 * mixing.measurements
+                or self.stopped != "converged"
+            ):
+                break
+            rates.update(zip(self.states, formula.each(), strict=True))
+        return formula
+
+    def regression(self, option: Option, weak: WeakForm, absolute: bool) -> Fitting:
+        """The plain weak form of an option, whose loss is the mean over the panels."""
+        X, y, mixing = stacked_data(weak, self.states, weak.local)
+        real = np.tile(weak.real, len(self.states))
+        weights = real / real.mean() ** (1 if absolute else 0.5)
+        return Fitting(
+            stacked(option.formula, weak), X, y, weights, absolute, option.bounds, mixing
+        )
+
+
+def stacked(formula: Formula, weak: WeakForm) -> Formula:
+    """Several states' equations as one, in which a further column switches each on."""
+    trees = split(formula.tree)
+    if len(trees) == 1:
+        return formula
+    nodes = []
+    for k, tree in enumerate(trees):
+        nodes += [
+            *nodes_of(tree),
+            (VARIABLE, len(weak.X) + k),
+            (MULTIPLY, 0),
+            *[(ADD, 0)] * (k > 0),
+        ]
+    return formula._replace(tree=pack(nodes))
+
+
+def stacked_data(
+    weak: WeakForm, states: tuple[int, ...], form: Callable[[int], tuple[Mixing, np.ndarray]]
+) -> tuple[np.ndarray, np.ndarray, Mixing]:
+    """The points once for each state, with those switches; the targets; and the map."""
+    mixings, targets = zip(*map(form, states), strict=True)
+    switches = np.repeat(np.eye(len(states)), weak.X.shape[1], axis=1)[
+        : len(states) * (len(states) > 1)
+    ]
+    matrices, counts = zip(*mixings, strict=True)
+    mixing = Mixing(np.concatenate(matrices), sum(counts))
+    return np.vstack([np.tile(weak.X, len(states)), switches]), np.concatenate(targets), mixing
+
+
+def _finalists(archive: Archive) -> np.ndarray:
+    """The best scores, and the simpler laws that an error in the weak form may have set back."""
+    entries, score = archive.entries, archive.entries.score
+    ranked = np.argsort(score, kind="stable")
+    ranked = ranked[(score[ranked] < np.inf) & (entries.cost[ranked] < entries.cost[0] + 20)]
+    others = ranked[OPTIONS:][entries.cost[ranked[OPTIONS:]] < entries.cost[0] + 5]
+    behind = 2 * np.log1p(score[others] - score[0]) + 3 * np.log1p(archive.lag[others])
+    others = others[np.argsort(behind, kind="stable")[:OPTIONS]]
+    # Where the front falls most steeply, a term was found that is no artefact.
+    front = ranked[archive.lag[ranked] == 0]
+    knees = front[:-1][np.argsort(-np.diff(score[front]), kind="stable")[:KNEES]]
+    return np.array([*dict.fromkeys([*ranked[:OPTIONS], *knees, *others, *front[-1:]])], int)

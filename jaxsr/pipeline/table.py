@@ -1,0 +1,191 @@
+"""From a table to a result: search or fit, merge, certify, estimate errors."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsr.certify import proof
+from jaxsr.certify.certificate import Certificate
+from jaxsr.errors import InputError
+from jaxsr.fitting.given import Fitting
+from jaxsr.fitting.noise import Noise
+from jaxsr.fitting.uncertainty import uncertainty
+from jaxsr.options import Options
+from jaxsr.pipeline.templates import all_bounds, inside, nothing_known, spare_names, written
+from jaxsr.progress import Show
+from jaxsr.results.printing import pretty
+from jaxsr.results.records import Alternatives, Entry, Law, Quality, Rival, Source, front_of
+from jaxsr.results.result import Result
+from jaxsr.results.rivals import rivals_among
+from jaxsr.search import driver, known
+from jaxsr.search.data import Data, noise_weights
+from jaxsr.search.driver import Found
+from jaxsr.search.finalists import Finalists, has_no_pole
+from jaxsr.search.redundancy import fix, merge_redundant
+from jaxsr.tables.selection import Selection
+from jaxsr.trees.postfix import Formula, spell
+from jaxsr.trees.tabulation import tabulate
+from jaxsr.trees.template import Template
+
+Bounds = tuple[np.ndarray, tuple[float, float]]  # of a template's constants, and of all others
+
+
+def run(table: Selection, bounds: Bounds, options: Options, show: Show) -> Result:
+    """Find or fit the law."""
+    data, template = data_of(table, bounds, options), table.template
+    # Wild constants overflow as a matter of course, and every use of a value checks for that.
+    with jax.enable_x64(True), np.errstate(all="ignore"):
+        if template is not None and not template.functions:
+            show(lambda: "fitting the formula")
+            found = _fit(data, template, bounds[0], options)
+        else:
+            found = _search(table, data, bounds, options, show)
+        return conclude(table, bounds, options, found, show)
+
+
+def data_of(table: Selection, bounds: Bounds, options: Options) -> Data:
+    return Data(table.X, table.y, table.sigma, options.absolute, options.operators, bounds[1])
+
+
+def conclude(
+    table: Selection, bounds: Bounds, options: Options, found: Found, show: Show
+) -> Result:
+    """All that follows the choice of a formula."""
+    template, finalists, data = table.template, found.finalists, data_of(table, bounds, options)
+    write = partial(written, template or nothing_known(len(data.X)), bounds[1])
+    known = template is not None and not template.functions
+    formula, bodies = (finalists.formulas[0], []) if known else write(finalists.formulas[0])
+    limits = all_bounds(formula, *bounds)
+    fitting = Fitting(formula, data.X, data.y, finalists.weights, data.absolute, limits)
+    names = [*template.names] if template else []
+    taken, merged = {*names, *table.symbols.values()}, {}
+    if template is not None:
+        fitting, fixed = merge_redundant(fitting, options.seed)
+        for place, value in fixed:
+            if place < len(names):
+                merged[names.pop(place)] = value
+            bodies = [body._replace(tree=fix(body.tree, place, value)) for body in bodies]
+    names += islice(spare_names(taken), len(fitting.formula.constants) - len(names))
+
+    certificate = Certificate("skipped", "not asked for")
+    if found.stopped == "interrupted":
+        certificate = Certificate("skipped", "interrupted")
+    elif options.proof_seconds:
+        show(lambda: "proving the constants")
+        acceptable = partial(has_no_pole, data, fitting.formula) if template is None else None
+        constants, certificate = proof.certify(
+            fitting, names, options.proof_seconds, options.solver, acceptable
+        )
+        fitting = fitting.at(constants)
+    formula, given = fitting.formula, isinstance(table.sigma, np.ndarray)
+    functions = {
+        name: body._replace(constants=formula.constants)
+        for name, body in zip(template.functions if template else (), bodies, strict=False)
+    }
+    law = Law(formula, names, functions, merged, uncertainty(fitting, given), certificate)
+    source = Source(
+        (table.target,),
+        table.symbols,
+        table.offered,
+        np.column_stack([data.X.min(axis=1), data.X.max(axis=1)]),
+        len(data.y),
+        table.rows_left_out,
+        table.columns_left_out,
+    )
+    alternatives = partial(_alternatives, fitting, finalists, write, bounds, given)
+    return Result(
+        source, law, _quality(fitting, found, given), alternatives, rows=(data.X, data.y[None])
+    )
+
+
+def _quality(fitting: Fitting, found: Found, given: bool) -> Quality:
+    residuals, proportional = fitting.predicted() - fitting.y, found.finalists.proportional
+    freedom = max(len(residuals) - len(fitting.formula.constants), 1)
+    level = np.linalg.norm(residuals * fitting.weights) / np.sqrt(freedom)
+    level = np.median(1 / fitting.weights) if given else level
+    floor = 1 / fitting.weights.max() if proportional else np.inf
+    return Quality(
+        float(residuals @ residuals),
+        float(np.abs(residuals).mean()),
+        "given" if given else "proportional" if proportional else "constant",
+        Noise(np.array([level]), np.array([floor])),
+        found.evaluations,
+        found.stopped,
+    )
+
+
+def _alternatives(
+    fitting: Fitting, finalists: Finalists, write: Callable[..., Any], bounds: Bounds, given: bool
+) -> Alternatives:
+    def entry(formula: Formula) -> Entry:
+        residuals = formula(fitting.X, len(fitting.y)) - fitting.y
+        return Entry(formula, formula.size, float(residuals @ residuals))
+
+    with np.errstate(all="ignore"):
+        others, deltas = [write(each)[0] for each in finalists.formulas[1:]], finalists.deltas[1:]
+        entries = list(zip(map(entry, others), finalists.losses[1:], strict=True))
+        rivals = []
+        for place in rivals_among(fitting.formula, others, deltas, fitting.X):
+            its = fitting._replace(formula=others[place], bounds=all_bounds(others[place], *bounds))
+            rivals.append(Rival(others[place], deltas[place], uncertainty(its, given).covariance))
+        return Alternatives(front_of(entry(fitting.formula), finalists.losses[0], entries), rivals)
+
+
+def _fit(data: Data, template: Template, bounds: np.ndarray, options: Options) -> Found:
+    if len(data.y) < len(template.names):
+        raise InputError(f"{len(data.y)} rows cannot determine {len(template.names)} constants")
+    weights = noise_weights(data)[int(data.proportional)]
+    fitting = Fitting(template.formula, data.X, data.y, weights, data.absolute, bounds)
+    stopped = "converged"
+    if template.names:
+        constants, stopped = known.fit_globally(
+            fitting, options.seed, time_limit=options.time_limit
+        )
+        fitting = fitting.at(constants)
+    if fitting.loss(fitting.formula.constants) == np.inf:
+        raise InputError(_why_undefined(template, data))
+    for _ in range(2 * (data.proportional and bool(template.names))):
+        fitting = fitting._replace(weights=noise_weights(data, fitting.predicted())[1])
+        fitting = fitting.at(known.polish(fitting, fitting.formula.constants[None]))
+    return Found(
+        Finalists([fitting.formula], [0.0], [0.0], data.proportional, fitting.weights), 1, stopped
+    )
+
+
+def _why_undefined(template: Template, data: Data) -> str:
+    defined = np.isfinite(tabulate(template.formula, data.X)[1]).all(axis=0)
+    if defined.all():
+        return "the formula is not finite on every row for any constants that were tried"
+    values = ", ".join(f"{value:g}" for value in data.X[:, np.argmin(defined)])
+    return f"the formula is undefined on {np.sum(~defined)} rows, as where its columns are {values}"
+
+
+def _search(table: Selection, data: Data, bounds: Bounds, options: Options, show: Show) -> Found:
+    template, settings = table.template or nothing_known(len(data.X)), options.settings
+    if table.template:
+        data, settings = inside(template, data, bounds[0], settings)
+    elif np.ptp(data.y) == 0:
+        level = Formula(spell("c0"), np.clip(data.y[:1], *data.bounds))
+        return Found(
+            Finalists([level], [0.0], [0.0], False, noise_weights(data)[0]), 0, "converged"
+        )
+
+    def report(status: Any) -> None:
+        def message() -> str:
+            if status is None:
+                return "compiling the search"
+            best = written(template, bounds[1], status.best())[0]
+            return (
+                f"{status.evaluations:,} formulas fitted, best "
+                f"{pretty(best, [*table.symbols.values()])}"
+            )
+
+        show(message)
+
+    return driver.run(
+        data, settings, options.seed, options.time_limit, options.max_evaluations, report
+    )
