@@ -41,7 +41,7 @@ def main(jobs: str, weights: str) -> None:
     torch.set_num_threads(1)
     library = SymbolLibrary.from_symbol_list(["+", "-", "*", "C"], num_variables=2)
     with redirect_stdout(sys.stderr):
-        search = EDHiE(16, 5000, 15, epochs=12, population_size=POPULATION, verbose=False)
+        search = EDHiE(32, 10_000, 20, epochs=20, population_size=POPULATION, verbose=False)
         if not Path(weights).exists():
             search.adapt(np.zeros((1, 2)), library)
             search.save_adapted_state(weights)

@@ -44,14 +44,16 @@ def operon(
 
 
 def sindy(
-    table: dict[str, np.ndarray], states: list[str], inputs: list[str]
+    table: dict[str, np.ndarray], states: list[str], inputs: list[str], quadratic: bool = False
 ) -> tuple[dict[str, str], float]:
     """PySINDy's best equations, and its seconds.
 
     Libraries, smoothers and thresholds are tried, and the simulated runs' BIC chooses among them.
+    `quadratic` tells it the right library for the stirred tank, and the best smoother for it.
     """
     import pysindy as ps
     from scipy.interpolate import CubicSpline
+    from scipy.signal import savgol_filter
 
     start, names = time.perf_counter(), [*states, *inputs]
     runs = [table["run"] == run for run in np.unique(table["run"])]
@@ -59,8 +61,10 @@ def sindy(
     U = [np.c_[*(table[name][r] for name in inputs)] for r in runs] if inputs else None
     libraries = [ps.PolynomialLibrary(2), ps.PolynomialLibrary(3)]
     libraries.append(ps.PolynomialLibrary(1) + ps.FourierLibrary(1))
-    systems = {}
-    for library, window, threshold in product(libraries, (5, 11, 21), (0.003, 0.02, 0.1, 0.3, 0.8)):
+    systems, windows, thresholds = {}, (5, 11, 21), (0.003, 0.02, 0.1, 0.3, 0.8)
+    if quadratic:
+        libraries, windows, thresholds = libraries[:1], (21,), np.geomspace(0.05, 2, 16)
+    for library, window, threshold in product(libraries, windows, thresholds):
         smoother = ps.SmoothedFiniteDifference(
             smoother_kws={"window_length": window, "polyorder": 3}
         )
@@ -85,7 +89,18 @@ def sindy(
         errors = []
         for k, (times, y) in enumerate(zip(t, Y, strict=True)):
             feeds = {name: CubicSpline(times, U[k][:, i]) for i, name in enumerate(inputs)}
-            errors.append(solve(equations, times, y[0], feeds, 5000, rtol=1e-5, atol=1e-8) - y)
+            errors.append(
+                solve(
+                    equations,
+                    times,
+                    savgol_filter(y, 7, 3, axis=0)[0],
+                    feeds,
+                    5000,
+                    rtol=1e-5,
+                    atol=1e-8,
+                )
+                - y
+            )
         squares = np.vstack(errors) ** 2
         score = len(squares) * np.log(squares.mean(axis=0) + 1e-300).sum() + count * np.log(
             squares.size

@@ -42,7 +42,7 @@ def tank(name: str, law: dict[str, str], seeds: range, **known: Any) -> None:
         result = jaxsr.discover_ode(table, **COLUMNS, **known, seed=seed)
         seconds = time.perf_counter() - start
         ours.append((standing(law, result, table), unseen_error(law, result.equations), seconds))
-        found, seconds = sindy(table, ["C"], ["F"])
+        found, seconds = sindy(table, ["C"], ["F"], quadratic=law is CASE_B)
         mark = "pick" if verdict(law, found, table, ["C", "F"])[1] else "missed"
         theirs.append((mark, unseen_error(law, found), seconds))
     for tool, trials in (("jaxsr", ours), ("PySINDy", theirs)):

@@ -27,9 +27,14 @@ from jaxsr.trees.interpreter import evaluate
 from jaxsr.trees.loops import indices, kernel, map_over
 
 
-def timed(one: Callable[..., Any], objective: Any, *batches: Any) -> tuple[Any, float, float]:
+def timed(
+    parallel: bool, one: Callable[..., Any], objective: Any, *batches: Any
+) -> tuple[Any, float, float]:
     """`one` over the batches: its results, the seconds to compile, and the median of five runs."""
-    mapped = kernel(lambda o, *batches: map_over(lambda *each: one(o, *each), *batches))
+    mapped = kernel(
+        lambda o, *batches: map_over(lambda *each: one(o, *each), *batches, parallel=parallel),
+        not parallel,
+    )
     start = time.perf_counter()
     run = jax.jit(mapped).lower(objective, *batches).compile()
     stamps = [time.perf_counter()]
@@ -42,7 +47,11 @@ def timed(one: Callable[..., Any], objective: Any, *batches: Any) -> tuple[Any, 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trees", type=int, default=5000)
-    count, settings, rng = parser.parse_args(arguments).trees, Settings(), np.random.default_rng(0)
+    parser.add_argument("--parallel", action="store_true", help="map side by side, as on a GPU")
+    parser.add_argument("--float32", action="store_true")
+    options = parser.parse_args(arguments)
+    dtype = np.dtype("float32" if options.float32 else "float64")
+    count, settings, rng = options.trees, Settings(), np.random.default_rng(0)
     tokens = np.stack([tokenise(law.split()) for law in list(draw_laws(3 * count, 0))[:count]])
     X = rng.uniform(0.1, 5, (SLOTS, BLOCK))
     y = X[0] * X[1] / (1 + X[0] + X[2]) + rng.normal(0, 0.01, BLOCK)
@@ -52,17 +61,19 @@ def main(arguments: list[str] | None = None) -> None:
         values = guess(tree, jnp.asarray(X), jnp.log(y.mean()), draws, settings.constants)
         return jax.tree.map(lambda part: jnp.pad(part, (0, settings.nodes - LENGTH)), tree), values
 
-    with jax.enable_x64(True):
-        objective = jax.device_put(pose_task(Data(X, y), settings).objective)
+    with jax.enable_x64(not options.float32):
+        objective = jax.device_put(
+            pose_task(Data(X.astype(dtype), y.astype(dtype)), settings).objective
+        )
         trees, values = map_over(start, tokens, rng.uniform(size=(len(tokens), 3, LENGTH)))
         nodes = np.count_nonzero(tokens)
-        print(f"{len(tokens)} trees of {nodes / len(tokens):.1f} nodes, {BLOCK} rows, float64")
+        print(f"{len(tokens)} trees of {nodes / len(tokens):.1f} nodes, {BLOCK} rows, {dtype}")
         _, compiling, seconds = timed(
-            lambda o, t, c: evaluate(t, c, o.X[0]), objective, trees, values
+            options.parallel, lambda o, t, c: evaluate(t, c, o.X[0]), objective, trees, values
         )
         print(f"{nodes * BLOCK / seconds:.2e} node-rows a second ({compiling:.1f} s to compile)")
         fits, compiling, seconds = timed(
-            lambda o, t, c: fit(o, prepare(t), c), objective, trees, values
+            options.parallel, lambda o, t, c: fit(o, prepare(t), c), objective, trees, values
         )
         feasible = np.isfinite(fits.loss)
         print(

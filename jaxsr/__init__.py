@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxsr.api import discover, discover_ode
+    from jaxsr.batch.api import discover_batch
     from jaxsr.errors import InputError, SimulationError
+    from jaxsr.estimator import SymbolicRegressor
     from jaxsr.results.result import Result
     from jaxsr.results.saving import load
     from jaxsr.settings import Settings
@@ -18,17 +20,20 @@ __all__ = [
     "Result",
     "Settings",
     "SimulationError",
+    "SymbolicRegressor",
     "discover",
+    "discover_batch",
     "discover_ode",
     "load",
 ]
-
 _HOMES = {
     "InputError": "errors",
     "Result": "results.result",
     "Settings": "settings",
     "SimulationError": "errors",
+    "SymbolicRegressor": "estimator",
     "discover": "api",
+    "discover_batch": "batch.api",
     "discover_ode": "api",
     "load": "results.saving",
 }

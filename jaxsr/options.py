@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsr.errors import InputError, unknown
-from jaxsr.settings import Settings
+from jaxsr.settings import NAMED_SPACES, PAPER_OPERATORS, Settings
 from jaxsr.trees.operators import DEFAULT_OPERATORS, SEARCHABLE
 
 PROOF_SECONDS = 3.0
+PAPER_EVALUATIONS, PAPER_BOUNDS = 100, (-50.0, 50.0)
 UNBOUNDED = (-np.inf, np.inf)
 
 
@@ -26,16 +27,24 @@ class Options(NamedTuple):
 
 
 def checked(
-    seed: Any,
-    time_limit: Any,
-    max_evaluations: Any,
-    loss: Any,
-    operators: Any,
-    certify: Any,
-    solver: Any,
-    settings: Settings | None,
+    seed: Any = 0,
+    time_limit: Any = None,
+    max_evaluations: Any = None,
+    loss: Any = None,
+    operators: Any = None,
+    certify: Any = True,
+    solver: Any = None,
+    settings: Settings | None = None,
+    preset: Any = None,
 ) -> Options:
     """The options, or the error that names the first bad one."""
+    _require(preset in (None, "paper"), "preset", preset, "'paper' or None")
+    _require(isinstance(settings, Settings | None), "settings", settings, "a jaxsr.Settings")
+    if preset:
+        settings, loss = settings or Settings.paper(), loss or "absolute"
+        max_evaluations = PAPER_EVALUATIONS if max_evaluations is None else max_evaluations
+    if operators is None and settings and settings.space is not None:
+        operators = PAPER_OPERATORS if settings.space in NAMED_SPACES else SEARCHABLE
     _require(
         isinstance(seed, Integral) and 0 <= int(seed) < 2**63, "seed", seed, "a whole number from 0"
     )
@@ -45,7 +54,7 @@ def checked(
     if max_evaluations is not None:
         positive = isinstance(max_evaluations, Integral) and int(max_evaluations) > 0
         _require(positive, "max_evaluations", max_evaluations, "a positive whole number")
-    _require(loss in ("squared", "absolute"), "loss", loss, "'squared' or 'absolute'")
+    _require(loss in (None, "squared", "absolute"), "loss", loss, "'squared' or 'absolute'")
     valid = isinstance(certify, Real | np.bool_) and 0 <= float(certify) < 1e6
     _require(valid, "certify", certify, "True, False or a number of seconds")
     _require(solver is None or isinstance(solver, str), "solver", solver, "a Pyomo solver's name")
@@ -64,18 +73,21 @@ def checked(
     )
 
 
-def limits(bounds: Any, names: Sequence[str]) -> tuple[np.ndarray, tuple[float, float]]:
+def limits(
+    bounds: Any, names: Sequence[str], preset: str | None = None
+) -> tuple[np.ndarray, tuple[float, float]]:
     """The bounds on the named constants, as (2, constants), and the pair for any that are found."""
+    default = PAPER_BOUNDS if preset else UNBOUNDED
     if not isinstance(bounds, Mapping):
-        pair = UNBOUNDED if bounds is None else _pair("bounds", bounds)
+        pair = default if bounds is None else _pair("bounds", bounds)
         return np.tile(pair, (len(names), 1)).T, pair
     for name in bounds:
         if not names:
             raise InputError(f"bounds name {name!r}, but only a formula's own constants have names")
         if name not in names:
             raise unknown("constant", str(name), names)
-    pairs = [_pair(f"the bounds of {n}", bounds[n]) if n in bounds else UNBOUNDED for n in names]
-    return np.reshape(pairs, (-1, 2)).T, UNBOUNDED
+    pairs = [_pair(f"the bounds of {n}", bounds[n]) if n in bounds else default for n in names]
+    return np.reshape(pairs, (-1, 2)).T, default
 
 
 def _pair(name: str, pair: Any) -> tuple[float, float]:

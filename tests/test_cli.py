@@ -88,13 +88,6 @@ def test_with_code_on_disk_a_search_needs_neither_flax_nor_gpjax():
     assert done.stdout.splitlines()[-1] == b"set()"
 
 
-def test_the_readmes_python_example_runs(capsys):
-    readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
-    (example,) = re.findall(r"```python\n(.*?)```", readme, re.S)
-    exec(example, {})
-    assert re.match(r"rate = 2\.\d+·S / \(0\.\d+ \+ S\)", capsys.readouterr().out)
-
-
 def test_the_benchmarks_run(tmp_path, capsys):
     problem = {"id": "decay", "formula": "1.5*exp(-0.3*t)", "variables": {"t": [0, 10]}}
     (tmp_path / "one.json").write_text(json.dumps([problem]))

@@ -1,7 +1,6 @@
 """Branch and bound over the constants alone, with each box bounded against all rows at once."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from jaxsr.certify.separation import Separated
 from jaxsr.fitting.given import Fitting
 from jaxsr.fitting.mixing import blocked
 from jaxsr.search.compiled import stage
-from jaxsr.search.cores import cores
+from jaxsr.search.cores import spread
 from jaxsr.search.data import (
     SEARCH_ROWS,
     block_count,
@@ -98,9 +97,9 @@ class Branching:
     def run(self, seconds: float) -> None:
         """Go on until no box is left, or no more can be done."""
         deadline = monotonic() + seconds
-        with ThreadPoolExecutor(cores(), "jaxsr-bound") as pool:
+        with spread() as mapper:
             while len(self.boxes.bound) and not self.stuck and monotonic() < deadline:
-                self.advance(pool.map)
+                self.advance(mapper)
 
     def advance(self, mapper: Callable[..., Any]) -> None:
         """Bound the boxes of the lowest bounds so far, and halve those that are not ruled out."""
@@ -136,8 +135,7 @@ class Branching:
         return self.question, padded, count, np.float64(self.best), np.float64(self._enough)
 
     def _judge(self, ends: np.ndarray) -> list[np.ndarray]:
-        with jax.enable_x64(True):
-            return [np.asarray(part)[: len(ends)] for part in self.judge(*self._arguments(ends))]
+        return [np.asarray(part)[: len(ends)] for part in self.judge(*self._arguments(ends))]
 
     def _try_best_point(self, ends: np.ndarray, verdict: Verdict) -> None:
         """A local fit from the most promising point, if that is better than the best known."""

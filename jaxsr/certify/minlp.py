@@ -6,8 +6,8 @@ import numpy as np
 import pyomo.environ as pyo
 
 from jaxsr.certify.certificate import Structure
-from jaxsr.trees.heap import to_postfix
-from jaxsr.trees.operators import ARITY, CODE, CONSTANT, PAD, VARIABLE
+from jaxsr.trees.heap import unfold
+from jaxsr.trees.operators import ARITY, CODE, CONSTANT, PAD
 from jaxsr.trees.postfix import Formula, node, pack
 
 LEAST = 1e-3  # the size of a divisor or of a logarithm's argument
@@ -85,6 +85,7 @@ def formula_of(model: Any) -> Formula:
     heap = [(PAD, 0)] * len(model.c)
     for (o, n), on in model.y.items():
         if on.value > 0.5:
-            op, arg = node(o)
-            heap[n - 1] = op, n - 1 if op == CONSTANT else arg * (op == VARIABLE)
-    return Formula(to_postfix(pack(heap)), np.array([c.value or 0.0 for c in model.c.values()]))
+            heap[n - 1] = node(o)
+    # Leaves come in postfix from left to right, which is the order of their binary fractions.
+    places = sorted((n for n in model.c if heap[n - 1][0] == CONSTANT), key=bin)
+    return Formula(unfold(pack(heap)), np.array([model.c[n].value or 0.0 for n in places]))

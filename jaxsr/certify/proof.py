@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from time import monotonic
 
-import jax
 import numpy as np
 
 from jaxsr.certify import process
@@ -12,6 +11,7 @@ from jaxsr.certify.certificate import GAP, Certificate, Task
 from jaxsr.certify.separation import separate
 from jaxsr.fitting.given import Fitting
 from jaxsr.fitting.uncertainty import unit_rows
+from jaxsr.search.cores import on_host
 from jaxsr.search.known import polish
 from jaxsr.trees.tabulation import tabulate
 
@@ -49,7 +49,7 @@ def certify(
     """
     proof = _Proof(fitting, acceptable or (lambda constants: True))
     try:
-        with jax.enable_x64(True):
+        with on_host():
             proof.run(seconds, solver)
     except process.SolverError as error:
         proof.reason = str(error)

@@ -43,7 +43,13 @@ def solve(task: Task, name: str | None, linear: bool, seconds: float) -> Solutio
 def discover(task: Structure, name: str | None, seconds: float) -> Discovery:
     """Solve the MINLP with the named solver, or else with the best at hand."""
     name, model = name or _best_global([CODE[o] for o in task.operators]), minlp.build(task)
-    bound, solved = (_embedded if name in _EMBEDDED else _external)(model, name, seconds)
+    # On so large a model, SCIP with its NLP solver overran a limit of ten minutes by three more.
+    more = {"nlp/disable": True} if name == "scip" else {}
+    bound, solved = (
+        _embedded(model, name, seconds, more)
+        if name in _EMBEDDED
+        else _external(model, name, seconds)
+    )
     return Discovery(name, bound, minlp.formula_of(model) if solved else None, minlp.size(model))
 
 
@@ -51,13 +57,13 @@ def _best_global(operators: Any) -> str:
     return "baron" if not np.isin(operators, _WAVES).any() and available("baron") else "scip"
 
 
-def _embedded(model: Any, name: str, seconds: float) -> tuple[Any, bool]:
+def _embedded(model: Any, name: str, seconds: float, more: Any = None) -> tuple[Any, bool]:
     interface, options = _EMBEDDED[name]
     results = SolverFactory(interface).solve(
         model,
         time_limit=seconds,
         rel_gap=GAP / 2,
-        solver_options=options,
+        solver_options=options | (more or {}),
         load_solutions=False,
         raise_exception_on_nonoptimal_result=False,
     )

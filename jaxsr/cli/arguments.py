@@ -39,20 +39,28 @@ def _parser() -> argparse.ArgumentParser:
     _search_options(command("demo", "find a rate law in made-up data"))
 
     add = command("fit", "find the law behind a table")
-    add("--target", required=True, metavar="COLUMN", help="the column to explain")
-    add("--features", metavar="A,B", type=_names, help="the columns to use (all)")
+    add("--target", required=True, metavar="COLUMN", help="the column to explain, or A,B")
+    add("--features", metavar="A,B", type=names_in, help="the columns to use (all)")
     add("--formula", help="what is known, such as 'k*exp(-E/T)*f(A, B)'")
+    add("--nonnegative", action="store_true", help="the law must not be negative")
+    for shape in ("zero-at", "increasing", "decreasing"):
+        add(
+            f"--{shape}",
+            metavar="A,B",
+            type=names_in,
+            help="a shape that it must have in these columns",
+        )
     _file_options(add)
     _search_options(add)
 
     add = command("ode", "find the differential equations behind runs")
     add("--time", required=True, metavar="COLUMN")
-    add("--states", metavar="A,B", type=_names, help="the columns that change over time (all)")
-    add("--inputs", metavar="F,T", type=_names, help="measured inputs, and each run's conditions")
+    add("--states", metavar="A,B", type=names_in, help="the columns that change over time (all)")
+    add("--inputs", metavar="F,T", type=names_in, help="measured inputs, and each run's conditions")
     add("--experiment", metavar="COLUMN", help="the column that names each row's run")
     add("--formula", action="append", help="such as 'A=-r(A, B); B=r(A, B)'; may be repeated")
     add("--initial", metavar="FILE", help="known starts: a table, or such as t=0,A=100,B=0")
-    add("--hold", metavar="F,T", type=_names, help="inputs that keep their value between samples")
+    add("--hold", metavar="F,T", type=names_in, help="inputs that keep their value between samples")
     _file_options(add)
     _search_options(add)
 
@@ -67,13 +75,57 @@ def _parser() -> argparse.ArgumentParser:
         add = command(name, purpose)
         add("model", type=Path, help="a file from --save")
         add("file", type=Path, help=file)
+        add("--sheet", help="of a workbook")
         add("--output", type=Path, metavar="FILE", help="write there instead")
         add("--json", action="store_true", help="give the columns as JSON")
+
+    add = command("train", "train the paper's VAE for other columns, operators or depth")
+    add("output", type=Path, help="the file to write, for --space")
+    add("--columns", type=int, required=True, metavar="N", help="how many features the tables have")
+    add("--operators", metavar="LIST", help="of + - * / exp log sin cos tanh asin atan abs (+,-,*)")
+    add("--behaviour", action="store_true", help="also learn what each tree can fit")
+    for name, default in (
+        ("depth", 3),
+        ("latent", 15),
+        ("trees", 25_600),
+        ("epochs", 100),
+        ("seed", 0),
+    ):
+        add(f"--{name}", type=int, metavar="N", help=f"({default})")
     return parser
 
 
 def _file_options(add: Any) -> None:
-    add("file", type=Path, help="a CSV or TSV file with a header")
+    add("file", type=Path, help="a CSV, TSV, Excel or Parquet file with a header")
+    add("--sheet", help="of a workbook")
+    add(
+        "--guess",
+        action="append",
+        dest="guesses",
+        metavar="FORMULA",
+        help="to start from, or a saved result",
+    )
+    add(
+        "--units",
+        nargs="?",
+        const=True,
+        type=_units,
+        metavar="S=mol/L,...",
+        help="(from the headers)",
+    )
+    add("--group", metavar="COLUMN", help="search each group of rows by itself")
+    add(
+        "--shared",
+        action="store_true",
+        help="find one law for all groups, with constants of their own",
+    )
+    add(
+        "--checkpoint",
+        type=Path,
+        metavar="FILE",
+        help="keep each group's result there, and resume from it",
+    )
+    add("--scheduler", metavar="ADDRESS", help="search the groups on this Dask cluster")
     add(
         "--bounds",
         type=_ranges,
@@ -85,6 +137,7 @@ def _file_options(add: Any) -> None:
 def _search_options(add: Any) -> None:
     add("--json", action="store_true", help="print the result as JSON")
     add("--save", type=Path, metavar="FILE", help="keep the result, for predict or simulate")
+    add("--report", type=Path, metavar="FILE.html", help="write a page with the law and its plots")
     add(
         "--suggest",
         type=_ranges,
@@ -109,10 +162,12 @@ def _search_options(add: Any) -> None:
     )
     add("--no-certify", dest="certify", action="store_false")
     add("--solver", help="a Pyomo solver, such as scip or baron, to do the whole proof")
+    add("--preset", choices=["paper"], help="the paper's method")
+    add("--space", metavar="FILE", help="propose trees from a space that `jaxsr train` made")
     add("--progress", action=argparse.BooleanOptionalAction, help="(on a terminal)")
 
 
-def _names(text: str) -> list[str]:
+def names_in(text: str) -> list[str]:
     return [name.strip() for name in re.split(r",(?![^(\[]*[)\]])", text) if name.strip()]
 
 
@@ -130,6 +185,13 @@ def _ranges(text: str) -> Any:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"{text!r} is not like K=0:10,n=1: or -50:50")
+
+
+def _units(text: str) -> dict[str, str]:
+    pairs = [part.partition("=") for part in names_in(text)]
+    if not all(equals for _, equals, _ in pairs):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like S=mol/L,rate=mol/L/s")
+    return {name.strip(): unit for name, _, unit in pairs}
 
 
 def _number_or_name(text: str) -> float | str:

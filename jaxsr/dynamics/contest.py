@@ -89,10 +89,9 @@ class Contest:
             entrant = Entrant(options, None)  # type: ignore[arg-type]
             formula = of_trees(join([option.formula for option in options]), self.order)
             goal = np.inf if leader is None else self._goal(leader, entrant.cost)
-            with np.errstate(all="ignore"):
-                shot = self.shooting.fit(
-                    formula, states, entrant.bounds, stiff, 15 if leader else 40, goal
-                )
+            shot = self.shooting.fit(
+                formula, states, entrant.bounds, stiff, 15 if leader else 40, goal
+            )
             return shot and entrant.at(shot)
 
         for entrant in filter(None, self.mapper(fit, fresh.values())):

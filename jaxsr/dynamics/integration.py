@@ -6,7 +6,6 @@ solver, and an input's step never falls inside a solver's step.
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -14,6 +13,7 @@ from jaxtyping import Bool, Float
 
 from jaxsr.fitting.linearisation import finite
 from jaxsr.search.compiled import stage
+from jaxsr.search.cores import on_host
 from jaxsr.trees.interpreter import blank_tape, forward, reverse, route
 from jaxsr.trees.links import link
 from jaxsr.trees.loops import kernel, put, take
@@ -90,7 +90,7 @@ class Solver(NamedTuple):
             places = np.minimum(np.arange(first, first + chunk), total - 1)
             part = Legs(*(each[places] for each in legs))
             arguments = System(*system), part, last, np.int32(count), np.int32(left)
-            with jax.enable_x64(True):
+            with on_host():
                 found, done, steps, spent = stage(_integrate, *arguments, stiff=self.stiff)(
                     *arguments
                 )

@@ -4,24 +4,30 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxsr.trees.operators import VARIABLE
+from jaxsr.trees.operators import CODE, VARIABLE
 from jaxsr.trees.postfix import Formula
 
-DRAINING_COST = 6.0  # on the scale of chi-squared: odds of twenty to one
+# On the scale of chi-squared, where 6 is odds of twenty to one.
+DRAINING_COST = 6.0  # for going on using up an amount of which there is none left
+BOUNDLESS_COST = 4.0  # for a rate that has no limit as amounts run out
+CURVED_COST = 2.0  # for anything but mass action, which is the first guess in most fields
+_POLYNOMIAL = [CODE[name] for name in "pad variable constant integer number + - * power".split()]
 
 
-def draining_cost(formula: Formula, states: Sequence[int], X: np.ndarray) -> float:
-    """The price of each equation that goes on using up an amount of which there is none left.
+def implausibility(formula: Formula, states: Sequence[int], X: np.ndarray) -> float:
+    """The further price of equations for those states, on the points X.
 
-    A column that is never negative is taken for an amount, such as a concentration or a flow. A
-    balance of amounts cannot fall at zero, whatever the others are.
+    A column that is never negative is taken for an amount, such as a concentration or a flow.
     """
-    rng, high, cost = np.random.default_rng(0), X.max(axis=1, keepdims=True), 0.0
+    rng, high = np.random.default_rng(0), X.max(axis=1, keepdims=True)
     amounts = X.min(axis=1) >= -0.03 * high[:, 0]
-    shares = np.clip(rng.uniform(-0.3, 1, (len(X), 64)), 1e-9, 1)
+    shares = np.clip(rng.uniform(-0.5, 1, (len(X), 64)), 0, 1)
+    drains = boundless = False
     for state, rate in zip(states, formula.each(), strict=True):
         if amounts[[state, *rate.tree.arg[rate.tree.op == VARIABLE]]].all():
-            points = high * np.where(np.arange(len(X))[:, None] == state, 1e-9, shares)
             usual = np.abs(rate(X, X.shape[1])).max()
-            cost += DRAINING_COST * bool(np.any(~(rate(points, 64) > -1e-3 * usual)))
-    return cost
+            empty = high * np.where(np.arange(len(X))[:, None] == state, 1e-9, shares + 1e-9)
+            drains |= bool(np.any(~(rate(empty, 64) >= -1e-3 * usual)))
+            boundless |= bool(np.any(~(np.abs(rate(high * shares, 64)) <= 1e3 * usual)))
+    curved = ~np.isin(formula.tree.op, _POLYNOMIAL)
+    return DRAINING_COST * drains + BOUNDLESS_COST * boundless + CURVED_COST * bool(curved.any())

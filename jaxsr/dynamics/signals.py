@@ -35,6 +35,15 @@ def shortened(cubics: np.ndarray, start: np.ndarray, length: np.ndarray) -> np.n
     return _cubics(cubics @ (shares[:, None] ** np.arange(4)[:, None]))
 
 
+def refined(t: np.ndarray, cubics: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """The cubics for the legs between `times`, which include all of `t`."""
+    leg, spans = np.maximum(np.searchsorted(t, times, "right") - 1, 0), np.append(np.diff(t), 1)
+    since, length = times - t[leg], np.append(np.diff(times), 0)
+    return shortened(
+        cubics[leg], np.maximum(since, 0) / spans[leg], (since >= 0) * length / spans[leg]
+    )
+
+
 def followed(
     t: np.ndarray, functions: Sequence[Callable[[float], float]]
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -94,7 +94,12 @@ class Smoothed:
             node, y, sigma = measured(runs, state)
             best = _best_spline(clocks, node, y, sigma, proportional, absolute)
             self.splines.append(best)
-            self.least.append(1e-6 * y[y > 0].min() if y.min() >= 0 and y.any() else -np.inf)
+            amount = y.max() > 10 * best.level and y.min() >= (
+                0 if best.floor < np.inf else -best.level
+            )
+            self.least.append(
+                1e-6 * y[y > 0].min() if amount or y.min() >= 0 < y.max() else -np.inf
+            )
             ends = np.full((2, len(runs.known)), [[len(runs.t)], [-1]])
             np.minimum.at(ends[0], runs.run[node], node)
             np.maximum.at(ends[1], runs.run[node], node)

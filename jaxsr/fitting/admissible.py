@@ -8,9 +8,9 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jaxsr.fitting.objective import Objective
-from jaxsr.trees.interpreter import blank_tape, forward
+from jaxsr.trees.interpreter import blank_tape, evaluate, forward
 from jaxsr.trees.links import Links, link, nearest_above
-from jaxsr.trees.loops import gather, indices, put, take
+from jaxsr.trees.loops import gather, indices, map_over, put, take
 from jaxsr.trees.operators import CODE, DIVIDE, LOG, OPERATORS, POW, POWER, SQRT, VARIABLE
 from jaxsr.trees.postfix import Tree
 
@@ -20,12 +20,23 @@ _KEEPS_ZERO = np.isin(
 )
 
 
+class Tests(NamedTuple):
+    """At every row of each pair of blocks, the weighted sum of the two values
+    must not be negative.
+    """
+
+    pairs: Float[Array, "tests 2 columns rows"]
+    weights: Float[Array, "tests 2"]
+    slack: Float[Array, ""]
+
+
 class Domain(NamedTuple):
     """What a formula may be made of, and where it has to be defined."""
 
     allowed: Bool[Array, " operators"]
     reach: Bool[Array, "trees columns"]  # the columns that each tree may use
     probes: Float[Array, "blocks columns rows"]  # points between the rows of the data
+    tests: Tests | None = None  # of the shapes that the user insists on
 
 
 def spellable(domain: Domain, tree: Tree) -> Bool[Array, " nodes"]:
@@ -42,7 +53,7 @@ def permitted(domain: Domain, tree: Tree, links: Links) -> Bool[Array, ""]:
 def admissible(
     domain: Domain, objective: Objective, tree: Tree, constants: Float[Array, " constants"]
 ) -> Bool[Array, ""]:
-    """Whether the tree is permitted, every node is finite, and no pole lies among the data.
+    """Whether the tree is permitted, is finite, has no pole among the data, and has its shapes.
 
     A node that takes both signs at the rows and probes is zero somewhere between them.
     """
@@ -64,7 +75,15 @@ def admissible(
     start = jnp.zeros_like(tree.op), blank_tape(tree, objective.X[0])
     signs, _ = lax.fori_loop(jnp.int32(0), objective.blocks + len(domain.probes), sweep, start)
     pole = (signs == 3) & _zero_is_pole(tree, links, constants)
-    return permitted(domain, tree, links) & jnp.all((signs < 4) & ~pole)
+    sound = permitted(domain, tree, links) & jnp.all((signs < 4) & ~pole)
+    if (tests := domain.tests) is None:
+        return sound
+
+    def passes(pair: Array, weights: Array) -> Array:
+        values = map_over(lambda X: evaluate(tree, constants, X)[0], pair)
+        return jnp.all(weights @ values >= -tests.slack)
+
+    return sound & map_over(passes, tests.pairs, tests.weights).all()
 
 
 def _divides(tree: Tree) -> Bool[Array, " nodes"]:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from jaxsr.fitting.dimensions import Units, oddness
 from jaxsr.trees.links import Links, last_use, nearest_above, subtree_has
 from jaxsr.trees.loops import gather, indices, take
 from jaxsr.trees.operators import (
@@ -32,6 +33,7 @@ CONSTANT_COST = 1.4  # times log(rows); BIC has 1, which lets junk through
 LEAST_PRICE = 4.5  # however few the rows, the search tries as many formulas
 PLAIN_PRICE = 5.5  # a constant's price at 50 rows, up to which nodes cost what their table says
 COINCIDENCE_SAVING = 1.0  # by how much a coefficient of exactly 1 is cheaper than a fitted one
+RATIO_SAVING = 0.6  # and by what share of its price besides, where it scales a ratio of columns
 PROPORTIONAL_COST = 4.0
 NESTING_COST = 5.0  # for a function within a function, or a fraction within a fraction
 COMPOUND_COST = 3.0  # for a function of a sum, or a power of one but the usual divisors
@@ -48,6 +50,8 @@ class Evidence(NamedTuple):
     independent: Float[Array, ""]  # rows that repeat exactly count once
     rounding: Float[Array, " noises"]  # the weighted variance of the target's last written digit
     columns: Float[Array, ""]
+    priced: Float[Array, ""]  # the rows that set a constant's price
+    units: Units | None = None
 
 
 def misfit(evidence: Evidence, loss: Array, noise: Any, absolute: bool) -> Array:
@@ -99,7 +103,7 @@ def cost(evidence: Evidence, tree: Tree, links: Links, constants: Array) -> Arra
     choice += TWO_ROLES_COST * two_roles.sum()
 
     k = jnp.sum(last_use(tree, count) >= 0)
-    price = jnp.maximum(CONSTANT_COST * jnp.log(evidence.independent), LEAST_PRICE)
+    price = jnp.maximum(CONSTANT_COST * jnp.log(evidence.priced), LEAST_PRICE)
     shape = scaling(tree, links)
     missing = shape.coincidences + jnp.sum(links.root & ~shape.scalable)
     # AICc's correction for few rows. With as many constants as rows any data fits.
@@ -107,7 +111,10 @@ def cost(evidence: Evidence, tree: Tree, links: Links, constants: Array) -> Arra
     crowding = 2 * tuned * (tuned + 1) / jnp.maximum(evidence.independent - tuned - 1, 1)
     crowding = jnp.where(tuned < evidence.independent, crowding, jnp.inf)
     numbers = k * price + missing * (price - COINCIDENCE_SAVING) + crowding
+    numbers -= shape.ratios * RATIO_SAVING * price
     # The more rows, the smaller the quirk that a cheap ornament can fit, so all prices rise alike.
     structure = (each.sum() + choice) * jnp.clip(price / PLAIN_PRICE, 1, 2)
     total = structure + numbers + NO_VARIABLE_COST * (columns == 0)
+    if evidence.units is not None:
+        total += oddness(evidence.units, tree, links, constants)
     return total.astype(evidence.rows.dtype)

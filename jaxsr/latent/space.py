@@ -40,12 +40,12 @@ def save(space: Space, path: Path) -> None:
 
 @cache
 def load(path: Path = SHIPPED) -> Space:
-    """Read a space onto the default device."""
+    """Read a space onto the processor."""
     arrays = {
         name: array.astype(np.int32 if name == "tokens" else np.float32)
         for name, array in load_file(path).items()
     }
     pool = [arrays.pop(name) for name in Space._fields[1:]]
     weights = {name.removeprefix("parameters/"): array for name, array in arrays.items()}
-    with jax.ensure_compile_time_eval():
+    with jax.ensure_compile_time_eval(), jax.default_device(jax.local_devices(backend="cpu")[0]):
         return jax.device_put(Space(weights, *pool))

@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxsr.latent import vae
 from jaxsr.latent.behaviour import label
-from jaxsr.latent.grammar import WORDS, tokenise
+from jaxsr.latent.grammar import SLOTS, WORDS, to_tree, tokenise
 from jaxsr.latent.prior import draw_laws
 from jaxsr.latent.space import Space
 
@@ -29,8 +29,15 @@ def train(
     tokens = np.stack([tokenise(law.split()) for law in laws]).astype(np.int32)
     # Flattened, or the few simplest laws would fill every batch.
     chances = np.power(counts, 0.6) / np.power(counts, 0.6).sum()
+    trees = jax.vmap(to_tree, (0, None))(jnp.asarray(tokens), jnp.arange(SLOTS))
     with jax.enable_x64(True):
-        labels = label(tokens, chances, vae.BEHAVIOUR, seed).astype(np.float32)
+        labels = label(
+            trees,
+            SLOTS,
+            chances,
+            vae.BEHAVIOUR,
+            seed,
+        ).astype(np.float32)
     report(f"{len(laws)} different trees labelled")
 
     schedule = optax.warmup_cosine_decay_schedule(0, 3e-3, steps // 50 + 1, steps + 1, 2e-5)

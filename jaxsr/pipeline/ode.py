@@ -5,11 +5,11 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxsr.certify import proof
 from jaxsr.certify.certificate import Certificate, combined
+from jaxsr.dynamics.clipping import unclipped
 from jaxsr.dynamics.contest import Entrant, Option
 from jaxsr.dynamics.final import Final, finish
 from jaxsr.dynamics.smoothing import Smoothed
@@ -19,6 +19,7 @@ from jaxsr.options import Options
 from jaxsr.pipeline.ode_search import SystemSearch
 from jaxsr.pipeline.parts import PartSearch
 from jaxsr.pipeline.templates import spare_names
+from jaxsr.pipeline.units import of_constants
 from jaxsr.progress import Show
 from jaxsr.results.records import (
     Alternatives,
@@ -33,7 +34,7 @@ from jaxsr.results.records import (
 )
 from jaxsr.results.result import Result
 from jaxsr.results.rivals import rivals_among
-from jaxsr.search.cores import blas_on_one_thread
+from jaxsr.search.cores import blas_on_one_thread, on_host
 from jaxsr.search.known import polish
 from jaxsr.search.redundancy import fix, merge_redundant
 from jaxsr.tables.experiments import Experiments
@@ -49,13 +50,18 @@ def run(
     """Find or fit the system. `bounds` are those of the templates' constants, and of all others."""
     ends = np.cumsum([len(template.names) if template else 0 for _, template in table.parts])
     named = np.split(bounds[0], ends[:-1], axis=1)
-    parts = [PartSearch(part, own, bounds[1]) for part, own in zip(table.parts, named, strict=True)]
+    parts = [
+        PartSearch(table, part, own, bounds[1])
+        for part, own in zip(table.parts, named, strict=True)
+    ]
     proportional = table.noise == "proportional"
     if table.noise is None and not all(part.known for part in parts):
         proportional = None  # type: ignore[assignment]
-    with jax.enable_x64(True), np.errstate(all="ignore"), blas_on_one_thread():
+    with on_host(), blas_on_one_thread():
         sample = table.runs.sample(SEARCH_NODES, options.seed)
         smoothed = Smoothed(sample, proportional, options.absolute)
+        if (restored := unclipped(sample, smoothed)) is not sample:
+            sample, smoothed = restored, Smoothed(restored, proportional, options.absolute)
         search = SystemSearch(sample, smoothed, parts, options, show)
         search.run()
         show(lambda: "fitting every run")
@@ -69,7 +75,7 @@ class _Conclusion:
         self.table, self.search, self.options, self.show = table, search, options, show
         self.ranking = sorted(search.contest.entrants, key=search.contest.score)
         self.states = None
-        if search.runs is not table.runs:
+        if len(search.runs.t) < len(table.runs.t):
             self.states = Smoothed(table.runs, False, False)(np.arange(len(table.runs.t))).T
 
     def result(self) -> Result:
@@ -123,6 +129,7 @@ class _Conclusion:
             final.noise,
             self.search.evaluations,
             self.search.stopped,
+            np.where(np.isinf(final.noise.floor), table.runs.scale, 1),
         )
         others = self._alternatives(winner, Entry(formula, formula.size, quality.rss))
         return result_of(table, law, quality, others, final.states)
@@ -176,7 +183,8 @@ class _Conclusion:
         others = [entrant for entrant in self.ranking[1:] if entrant.shot.converged]
 
         def rss(entrant: Entrant) -> float:
-            mine = np.nansum((entrant.shot.states[runs.node] - runs.Y) ** 2)
+            measured = runs.Y if self.states is not None else self.table.runs.Y
+            mine = np.nansum((entrant.shot.states[runs.node] - measured) ** 2)
             return float(mine * np.isfinite(self.table.runs.Y).sum() / np.isfinite(runs.Y).sum())
 
         def misfit(entrant: Entrant) -> float:
@@ -231,6 +239,11 @@ def result_of(
         int(np.median((lasts - firsts)[lasts > firsts])) + 1,
         [Validation(*each) for each in zip(*parts, strict=True)],
     )
+    if units := table.units:
+        rates = [units[name] / units[table.time] for name in table.states]
+        law = law._replace(
+            units=of_constants(law.formula, [units[name] for name in table.symbols], rates)
+        )
     values = np.hstack([states, levels])
     source = Source(
         table.states,
@@ -241,4 +254,4 @@ def result_of(
         table.rows_left_out,
         table.columns_left_out,
     )
-    return Result(source, law, quality, others, dynamics, runs)
+    return Result(source, law, quality, others, dynamics, (runs, table.names))

@@ -5,7 +5,6 @@ repeated along them for as long as that changes the leader.
 """
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -21,7 +20,7 @@ from jaxsr.fitting.noise import Noise, likeliest_floors
 from jaxsr.options import Options
 from jaxsr.pipeline.parts import PartSearch
 from jaxsr.search.compiled import clock
-from jaxsr.search.cores import cores
+from jaxsr.search.cores import spread
 
 PASSES = 3
 LOOSE = 3.0  # the tightness of a fit that follows the data even where its model cannot
@@ -53,8 +52,7 @@ class SystemSearch:
         return sum(part.evaluations for part in self.parts)
 
     def run(self) -> None:
-        with ThreadPoolExecutor(cores(), "jaxsr-shot") as pool:
-            self.mapper = pool.map
+        with spread() as self.mapper:
             try:
                 self._passes()
             except KeyboardInterrupt:

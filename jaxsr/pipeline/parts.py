@@ -6,31 +6,36 @@ from typing import Any
 import numpy as np
 
 from jaxsr.dynamics.contest import Option
-from jaxsr.dynamics.plausibility import draining_cost
+from jaxsr.dynamics.plausibility import implausibility
 from jaxsr.dynamics.weak import WeakForm
 from jaxsr.errors import InputError
 from jaxsr.fitting.given import Fitting
 from jaxsr.fitting.mixing import Mixing
 from jaxsr.options import Options
+from jaxsr.pipeline import guesses
 from jaxsr.pipeline.templates import all_bounds, inside, nothing_known, written
+from jaxsr.pipeline.units import guide
 from jaxsr.search import driver
 from jaxsr.search.archive import Archive, Candidate
 from jaxsr.search.data import Data
 from jaxsr.search.finalists import formula_of, rows_of
 from jaxsr.search.known import fit_globally
-from jaxsr.tables.experiments import Part
+from jaxsr.tables.experiments import Experiments, Part
 from jaxsr.trees.operators import ADD, MULTIPLY, VARIABLE
 from jaxsr.trees.postfix import Formula, nodes_of, pack, split
 
 REFITS, KNEES = 3, 3
-OPTIONS = 12  # by the weak form's score, and as many again from its front
+OPTIONS = 16  # by the weak form's score, and as many again from its front
 
 
 class PartSearch:
     """Each pass on a new weak form starts from the finalists of the last."""
 
-    def __init__(self, part: Part, named: np.ndarray, others: tuple[float, float]) -> None:
+    def __init__(
+        self, table: Experiments, part: Part, named: np.ndarray, others: tuple[float, float]
+    ) -> None:
         self.states, self.template, self.named, self.others = *part, named, others
+        self.table = table
         self.finalists: Candidate | None = None
         self.options: list[Option] = []
         self.evaluations, self.stopped = 0, "converged"
@@ -64,24 +69,38 @@ class PartSearch:
         template, settings, rough = self.template, options.settings, None
         if template is None:
             template, rough = nothing_known(len(X)), weak.rates(self.states[0])
+            table, state = self.table, self.table.states[self.states[0]]
+            if units := table.units:
+                data = data._replace(
+                    units=guide([units[n] for n in table.symbols], units[state] / units[table.time])
+                )
+            if self.finalists is None:
+                texts = guesses.texts_of(table.guesses, state, table.symbols)
+                self.finalists = guesses.candidates(
+                    texts, [*table.symbols.values()], data, settings, options.seed
+                )
         else:
             one = template._replace(formula=stacked(template.formula, weak))
             data, settings = inside(one, data, self.named, settings)
+            if self.finalists is not None and len(template.functions) == 1 and not template.names:
+                rough = Formula(*rows_of(self.finalists, 0)[:2])(data.X, X.shape[1])
         archive, count, self.stopped = driver.survey(
             data, rough, self.finalists, settings, options.seed, seconds, evaluations, watch
         )
         self.evaluations += count
-        places, found = _finalists(archive), dict[bytes, Option]()
-        if not len(places):
+        entries, found = archive.entries, dict[bytes, tuple[int, Option]]()
+        for place in _finalists(archive):
+            formula, bodies = written(template, self.others, formula_of(entries, place))
+            cost = float(entries.cost[place]) + implausibility(formula, self.states, weak.X)
+            option = Option(formula, bodies, all_bounds(formula, self.named, self.others), cost)
+            found.setdefault(option.key, (place, option))
+        if not found:
             raise InputError("no formula was found that is finite along the runs")
-        self.finalists = rows_of(archive.entries.candidate, places)
-        for place in places:
-            formula, bodies = written(template, self.others, formula_of(archive.entries, place))
-            bounds = all_bounds(formula, self.named, self.others)
-            cost = float(archive.entries.cost[place]) + draining_cost(formula, self.states, weak.X)
-            option = Option(formula, bodies, bounds, cost)
-            found.setdefault(option.key, option)
-        self.options = list(found.values())
+        ranked = sorted(found.values(), key=lambda pair: entries.misfit[pair[0]] + pair[1].cost)
+        simpler = _simpler(archive)
+        ranked = [pair for k, pair in enumerate(ranked) if k < OPTIONS or pair[0] in simpler]
+        self.finalists = rows_of(entries.candidate, np.array([place for place, _ in ranked]))
+        self.options = [option for _, option in ranked]
 
     def _fit(self, formula: Formula, weak: WeakForm, seed: int, seconds: float | None) -> Formula:
         """Fit known equations, and again under their own account of the errors if they fit badly.
@@ -145,15 +164,20 @@ def stacked_data(
     return np.vstack([np.tile(weak.X, len(states)), switches]), np.concatenate(targets), mixing
 
 
-def _finalists(archive: Archive) -> np.ndarray:
-    """The best scores, and the simpler laws that an error in the weak form may have set back."""
+def _finalists(archive: Archive) -> list[int]:
+    """Enough of the best scores to rank anew with their plausibility, and the simpler laws."""
+    score = archive.entries.score
+    best = np.argsort(score, kind="stable")[: min(3 * OPTIONS, np.sum(score < np.inf))]
+    return [*dict.fromkeys([*best, *_simpler(archive)])]
+
+
+def _simpler(archive: Archive) -> list[int]:
+    """Laws no longer than the best, which an error in the weak form may have set back."""
     entries, score = archive.entries, archive.entries.score
     ranked = np.argsort(score, kind="stable")
-    ranked = ranked[(score[ranked] < np.inf) & (entries.cost[ranked] < entries.cost[0] + 20)]
-    others = ranked[OPTIONS:][entries.cost[ranked[OPTIONS:]] < entries.cost[0] + 5]
-    behind = 2 * np.log1p(score[others] - score[0]) + 3 * np.log1p(archive.lag[others])
-    others = others[np.argsort(behind, kind="stable")[:OPTIONS]]
+    ranked = ranked[(score[ranked] < np.inf) & (entries.cost[ranked] < entries.cost[0] + 5)]
+    behind = 2 * np.log1p(score[ranked] - score[0]) + 3 * np.log1p(archive.lag[ranked])
     # Where the front falls most steeply, a term was found that is no artefact.
     front = ranked[archive.lag[ranked] == 0]
     knees = front[:-1][np.argsort(-np.diff(score[front]), kind="stable")[:KNEES]]
-    return np.array([*dict.fromkeys([*ranked[:OPTIONS], *knees, *others, *front[-1:]])], int)
+    return [*ranked[np.argsort(behind, kind="stable")[:OPTIONS]], *knees, *front[-1:]]

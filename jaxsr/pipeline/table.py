@@ -5,7 +5,6 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxsr.certify import proof
@@ -15,17 +14,22 @@ from jaxsr.fitting.given import Fitting
 from jaxsr.fitting.noise import Noise
 from jaxsr.fitting.uncertainty import uncertainty
 from jaxsr.options import Options
+from jaxsr.pipeline import guesses
+from jaxsr.pipeline.global_fits import fit_and_prove
 from jaxsr.pipeline.templates import all_bounds, inside, nothing_known, spare_names, written
+from jaxsr.pipeline.units import guide, of_constants
 from jaxsr.progress import Show
 from jaxsr.results.printing import pretty
 from jaxsr.results.records import Alternatives, Entry, Law, Quality, Rival, Source, front_of
 from jaxsr.results.result import Result
 from jaxsr.results.rivals import rivals_among
 from jaxsr.search import driver, known
+from jaxsr.search.cores import on_host
 from jaxsr.search.data import Data, noise_weights
 from jaxsr.search.driver import Found
 from jaxsr.search.finalists import Finalists, has_no_pole
 from jaxsr.search.redundancy import fix, merge_redundant
+from jaxsr.search.shapes import Shapes
 from jaxsr.tables.selection import Selection
 from jaxsr.trees.postfix import Formula, spell
 from jaxsr.trees.tabulation import tabulate
@@ -37,8 +41,7 @@ Bounds = tuple[np.ndarray, tuple[float, float]]  # of a template's constants, an
 def run(table: Selection, bounds: Bounds, options: Options, show: Show) -> Result:
     """Find or fit the law."""
     data, template = data_of(table, bounds, options), table.template
-    # Wild constants overflow as a matter of course, and every use of a value checks for that.
-    with jax.enable_x64(True), np.errstate(all="ignore"):
+    with on_host():
         if template is not None and not template.functions:
             show(lambda: "fitting the formula")
             found = _fit(data, template, bounds[0], options)
@@ -48,7 +51,12 @@ def run(table: Selection, bounds: Bounds, options: Options, show: Show) -> Resul
 
 
 def data_of(table: Selection, bounds: Bounds, options: Options) -> Data:
-    return Data(table.X, table.y, table.sigma, options.absolute, options.operators, bounds[1])
+    data = Data(table.X, table.y, table.sigma, options.absolute, options.operators, bounds[1])
+    if table.units:
+        data = data._replace(
+            units=guide([table.units[name] for name in table.symbols], table.units[table.target])
+        )
+    return data._replace(shapes=Shapes(**table.shapes)) if table.shapes else data
 
 
 def conclude(
@@ -81,12 +89,15 @@ def conclude(
             fitting, names, options.proof_seconds, options.solver, acceptable
         )
         fitting = fitting.at(constants)
-    formula, given = fitting.formula, isinstance(table.sigma, np.ndarray)
+    formula, given = fitting.formula, isinstance(table.sigma, np.ndarray) and not table.relative
     functions = {
         name: body._replace(constants=formula.constants)
         for name, body in zip(template.functions if template else (), bodies, strict=False)
     }
     law = Law(formula, names, functions, merged, uncertainty(fitting, given), certificate)
+    if table.units:
+        columns = [table.units[name] for name in table.symbols]
+        law = law._replace(units=of_constants(formula, columns, [table.units[table.target]]))
     source = Source(
         (table.target,),
         table.symbols,
@@ -115,6 +126,7 @@ def _quality(fitting: Fitting, found: Found, given: bool) -> Quality:
         Noise(np.array([level]), np.array([floor])),
         found.evaluations,
         found.stopped,
+        np.array([np.sqrt(np.mean((fitting.y * fitting.weights) ** 2))]),
     )
 
 
@@ -186,6 +198,10 @@ def _search(table: Selection, data: Data, bounds: Bounds, options: Options, show
 
         show(message)
 
-    return driver.run(
-        data, settings, options.seed, options.time_limit, options.max_evaluations, report
-    )
+    if settings.global_fits and table.template:
+        raise InputError("the paper preset cannot search for an unknown function inside a formula")
+    refit = partial(fit_and_prove, data, options) if settings.global_fits else None
+    limits = options.time_limit, options.max_evaluations
+    texts = guesses.texts_of(table.guesses, table.target, table.symbols)
+    starts = guesses.candidates(texts, [*table.symbols.values()], data, settings, options.seed)
+    return driver.run(data, settings, options.seed, *limits, report, refit, starts)

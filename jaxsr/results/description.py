@@ -19,6 +19,7 @@ def describe(result: "Result") -> dict[str, Any]:
             "interval": [_finite(value + side * errors.margin[k]) for side in (-1, 1)],
             "determined": bool(errors.determined[k]),
         }
+        | ({} if law.units is None else {"unit": law.units[k]})
         for k, (name, value) in enumerate(result.constants.items())
     }
     report = {

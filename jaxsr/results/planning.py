@@ -15,6 +15,7 @@ from jaxsr.errors import InputError, SimulationError
 from jaxsr.fitting.noise import Noise
 from jaxsr.results.printing import short
 from jaxsr.results.records import Dynamics, Rival, Source
+from jaxsr.results.rivals import MOST_DELTA
 from jaxsr.tables.names import find
 
 STEPS, LEGS = 4, 24  # of an input's profile, and of a run as it is planned
@@ -58,7 +59,10 @@ class Experiment:
                     levels = (f"{short(profile[k])} from {short(self.t[k])}" for k in steps)
                     lines.append(f"Set {name} to {', '.join(levels)}.")
         gains = ", ".join(short(gain, 2) for gain in self.separations)
-        return "\n".join([*lines, f"Expected chi-squared against each rival: {gains}."])
+        lines.append(f"Expected chi-squared against each rival: {gains}.")
+        if min(self.separations) < MOST_DELTA:
+            lines.append("That is too little to settle it: repeat it, or allow wider ranges.")
+        return "\n".join(lines)
 
 
 def plan(

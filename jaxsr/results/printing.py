@@ -40,6 +40,19 @@ def pretty(formula: Formula, names: Sequence[str]) -> str:
     return _write(formula, names, short, "·", " / ", "^")
 
 
+def spreadsheet(formula: Formula, cells: Sequence[str]) -> str:
+    """Powers are calls, since a spreadsheet takes `-x^2` for `(-x)^2`."""
+    text = _write(
+        formula, cells, repr, "*", "/", None, lambda name: "LN" if name == "log" else name.upper()
+    )
+    return "=" + text.replace(" ", "")
+
+
+def numpy(formula: Formula, names: Sequence[str]) -> str:
+    """Python with NumPy's functions."""
+    return _write(formula, names, repr, "*", "/", "**", lambda name: f"np.{name}")
+
+
 def short(value: float, precision: int = 4) -> str:
     """A few significant digits, and a bare exponent where it needs one."""
     digits, _, exponent = f"{value:.{precision}g}".partition("e")
@@ -54,7 +67,8 @@ def _write(
     number: Callable[[float], str],
     times: str,
     over: str,
-    raised: str,
+    raised: str | None,
+    called: Callable[[str], str] = str,
 ) -> str:
     def literal(text: str) -> _Text:
         return _Text(text, _PRODUCT if text.startswith("-") else _ATOM)
@@ -85,7 +99,9 @@ def _write(
             )
         if op in (POWER, POW) or (op == SQRT and arg != 1):
             exponent = b if op == POW else literal(f"{arg / 2:g}")
+            if raised is None:
+                return _Text(f"POWER({a.text},{exponent.text})", _ATOM)
             return _Text(a.at(_ATOM) + raised + exponent.at(_ATOM), _POWER)
-        return _Text(f"{OPERATORS[op].name}({a.text})", _ATOM)
+        return _Text(f"{called(OPERATORS[op].name)}({a.text})", _ATOM)
 
     return fold(formula.tree, visit)[0].text

@@ -31,6 +31,7 @@ class Law(NamedTuple):
     merged: dict[str, int]  # a user's constants that were redundant, and the values they were given
     uncertainty: Uncertainty
     certificate: Certificate
+    units: list[str | None] | None = None  # of its constants, if the columns have them
 
 
 class Quality(NamedTuple):
@@ -42,6 +43,7 @@ class Quality(NamedTuple):
     noise: Noise
     evaluations: int
     stopped: str
+    size: np.ndarray  # of each target, in the units of its noise's level
 
 
 class Entry(NamedTuple):

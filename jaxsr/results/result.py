@@ -1,7 +1,7 @@
 """The outcome of a search."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,13 +10,14 @@ import numpy as np
 from jaxsr.errors import InputError
 from jaxsr.results import exports
 from jaxsr.results.description import describe
-from jaxsr.results.printing import pretty, python
+from jaxsr.results.printing import pretty, python, spreadsheet
 from jaxsr.results.records import Alternatives, Dynamics, Entry, Law, Quality, Rival, Source
 from jaxsr.results.summary import summary
 from jaxsr.tables.columns import columns_of, numbers
-from jaxsr.tables.names import find
+from jaxsr.tables.names import find, matches
 from jaxsr.trees.operators import VARIABLE
-from jaxsr.trees.postfix import Formula
+from jaxsr.trees.postfix import Formula, nodes_of
+from jaxsr.writing import replaced
 
 if TYPE_CHECKING:
     from jaxsr.results.planning import Experiment
@@ -172,13 +173,104 @@ class Result:
         """The law as a SymPy expression in the names of `symbols`; a dict for a system."""
         return self._each(exports.to_sympy)
 
-    def latex(self) -> str:
-        """The law's right-hand side in LaTeX, to four digits; aligned equations for a system."""
-        laws = self._each(exports.to_latex)
+    def latex(self, digits: int = 4) -> str:
+        """The law's right-hand side in LaTeX; aligned equations for a system."""
+        laws = self._each(partial(exports.to_latex, digits=digits))
         if self._single:
             return laws
         sides = [self.symbols.get(target, target) for target in self.targets]
         return exports.aligned(sides, list(laws.values()), rates=self.dynamics is not None)
+
+    def jax(self) -> Any:
+        """The law as a pytree whose leaves are its constants. Call it on a (rows,
+        features) array.
+        """
+        import jax.numpy as jnp
+
+        from jaxsr.results.jax_model import Model
+
+        formula, count = self.law.formula, len(self.symbols)
+        layouts = (count, tuple(range(count))), (len(self.source.offered), tuple(self._places))
+        constants = {name: jnp.asarray(value, float) for name, value in self.constants.items()}
+        nodes = tuple(nodes_of(formula.tree))
+        return Model(
+            constants, tuple(constants), nodes, formula.numbers, layouts[::-1], self._single
+        )
+
+    def numpy(self) -> Callable[[Any], np.ndarray]:
+        """A function of a (rows, features) array. Its `source` is the same as code to paste."""
+
+        def law(X: Any) -> np.ndarray:
+            return self.predict(np.asarray(X, float))
+
+        symbols = list(self.symbols.values())
+        law.source = exports.to_source(self.law.formula, symbols, self._places, self._single)  # type: ignore[attr-defined]
+        return law
+
+    def pyomo(self, variables: Any = None, /, **named: Any) -> Any:
+        """The law as a Pyomo expression in your variables, given by column name or in order."""
+        own = exports.by_column(
+            self.law.formula, self.symbols, named if variables is None else variables
+        )
+        return self._each(lambda formula, _: exports.to_pyomo(formula, own))
+
+    def excel(self, cells: Any = None) -> Any:
+        """The law as a spreadsheet's formula. By default the features are in A2,
+        B2, ... in order.
+        """
+        cells = [f"{exports.column_letters(k)}2" for k in self._places] if cells is None else cells
+        own = list(map(exports.cell, exports.by_column(self.law.formula, self.symbols, cells)))
+        return self._each(lambda formula, _: spreadsheet(formula, own))
+
+    def plot(self, table: Any = None) -> Any:
+        """A Matplotlib figure of the fit. A result that was loaded has no rows,
+        so give it `table`.
+        """
+        from matplotlib import pyplot
+
+        from jaxsr.results.plots import draw
+
+        return draw(self, self.with_table(table)._rows, pyplot.figure())
+
+    def report(self, path: str | Path, table: Any = None, ranges: Any = None) -> None:
+        """Write one HTML page with the law, its proof, its rivals, the next
+        experiment and plots.
+        """
+        from jaxsr.results.report import page
+
+        with replaced(path) as file:
+            file.write_text(page(self, self.with_table(table)._rows, ranges), "utf-8")
+
+    def with_table(self, table: Any) -> "Result":
+        """The same result with the rows of a table for its plots."""
+        from jaxsr.results.plots import rows_from
+
+        rows = self._rows if table is None else rows_from(self, table)
+        return Result(self.source, self.law, self.quality, self._alternatives, self.dynamics, rows)
+
+    def compacted(self) -> "Result":
+        """The same result without the table's rows, for keeping by the thousand."""
+        return Result(self.source, self.law, self.quality, self.alternatives, self.dynamics)
+
+    def renamed(self, target: str, symbols: Mapping[str, str]) -> list[str]:
+        """Those of its formulas for `target` that another table has the columns for, in its
+        symbols.
+        """
+        if len(self.targets) > 1 and not matches(target, self.targets):
+            return []
+        place = self.targets.index(find(target, self.targets)) if len(self.targets) > 1 else 0
+        names = [symbols[found[0]] if (found := matches(h, symbols)) else "" for h in self.symbols]
+        laws = [
+            f.each()[place]
+            for f in (self.law.formula, *(e[0] for e in (*self.rivals, *self.front)))
+        ]
+        missing = [[k for k in f.tree.arg[f.tree.op == VARIABLE] if not names[k]] for f in laws]
+        if missing[0]:
+            raise InputError(
+                f"the earlier law needs {[*self.symbols][missing[0][0]]!r}, "
+                "which is no feature here"
+            )
+        return [python(law, names) for law, lacks in zip(laws, missing, strict=True) if not lacks]
 
     def save(self, path: str | Path) -> None:
         """Write the result as JSON, for `jaxsr.load`. The table's rows are not in it."""
@@ -195,6 +287,16 @@ class Result:
 
     def __str__(self) -> str:
         return summary(self)
+
+    def _repr_html_(self) -> str:
+        from jaxsr.results.report import fragment
+
+        return fragment(self)
+
+    @property
+    def _places(self) -> list[int]:
+        """Where each symbol's column is among those that were offered."""
+        return list(map(self.source.offered.index, self.symbols))
 
     @property
     def _single(self) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from jaxsr.trees.postfix import Formula
 
 MOST_RIVALS, MOST_DELTA = 5, 6.0
+VARIANT_COST = 2.5
 
 
 def rivals_among(
@@ -16,16 +17,33 @@ def rivals_among(
     # Laws that agree only because the data's columns move together are still different laws.
     rng, chosen = np.random.default_rng(0), list[int]()
     X = X[:, rng.integers(X.shape[1], size=120)]
-    X = X + (X[:, ::-1] - X) * rng.uniform(0, 0.3, X.shape)
+    X = X + (rng.permuted(X, axis=1) - X) * rng.uniform(0, 1, X.shape)
+    near: list[int] = []
     for place in np.argsort(deltas, kind="stable").tolist():
-        if deltas[place] > MOST_DELTA or len(chosen) == MOST_RIVALS:
+        if deltas[place] > MOST_DELTA or len(near) == 3 * MOST_RIVALS:
             break
-        new, listed = formulas[place], [formulas[other] for other in chosen]
+        new, listed = formulas[place], [formulas[other] for other in near]
         if not any(contains(new, law, X) for law in (answer, *listed)) and not any(
             contains(law, new, X) for law in listed
         ):
-            chosen.append(place)
-    return chosen
+            near.append(place)
+    if len(near) <= MOST_RIVALS:
+        return near
+    values = np.nan_to_num(
+        [[f(X, 120) for f in law.each()] for law in (answer, *(formulas[p] for p in near))]
+    )
+    values = np.clip(values / (np.abs(values[0]).max(axis=1, keepdims=True) + 1e-150), -9, 9)
+    distances = np.abs(values[:, None] - values).mean(axis=(2, 3))
+    row = {place: k + 1 for k, place in enumerate(near)}
+
+    def rank(place: int) -> float:
+        """Of many close variants one is enough, while there are laws of another shape to list."""
+        nearest = distances[row[place], [0, *map(row.__getitem__, chosen)]].min()
+        return deltas[place] + VARIANT_COST * (nearest < 0.25 * distances[0].max())
+
+    for _ in range(MOST_RIVALS):
+        chosen.append(min((place for place in near if place not in chosen), key=rank))
+    return sorted(chosen, key=deltas.__getitem__)
 
 
 def contains(general: Formula, special: Formula, X: np.ndarray) -> bool:

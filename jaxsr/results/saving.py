@@ -95,7 +95,7 @@ def _check(saved: _Saved, version: Any) -> None:
             (part, (count,) * (1 + (part is law.uncertainty.correlations)))
             for part in law.uncertainty
         ),
-        *((part, (targets,)) for part in quality.noise),
+        *((part, (targets,)) for part in (*quality.noise, quality.size)),
         *((rival.covariance, (len(rival.formula.constants),) * 2) for rival in rivals),
         *((part, (targets,)) for run in (dynamics.runs if dynamics else ()) for part in run[2:]),
     ]

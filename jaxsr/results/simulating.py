@@ -47,9 +47,7 @@ def simulate(
     grid, cubics = line.t, _cubics(columns, names[n:], dynamics, line)
     if functions and len(grid) > 1:
         grid, followed = signals.followed(line.t, list(functions.values()))
-        leg, spans = np.searchsorted(line.t, grid, "right") - 1, np.append(np.diff(line.t), 1)
-        shares = (grid - line.t[leg]) / spans[leg], np.append(np.diff(grid), 0) / spans[leg]
-        cubics = signals.shortened(cubics[leg], *shares)
+        cubics = signals.refined(line.t, cubics, grid)
         cubics[:, [names.index(name) - n for name in functions]] = followed
     states = _integrated(formula, source, grid, cubics, np.zeros(1, int), start[None], steps)
     return states[np.searchsorted(grid, times)]

@@ -28,7 +28,7 @@ def summary(result: "Result") -> str:
         legend(result),
         _constants(report),
         fit_lines(report, rows),
-        _runs(report),
+        run_lines(report),
         _rivals(result),
     ]
     blocks = [repr(result), *("\n".join(f"  {line}" for line in lines) for lines in sections)]
@@ -77,7 +77,7 @@ def _rivals(result: "Result") -> Iterator[str]:
         yield f"{rival.delta:5.1f}  {beside(result, rival.formula)}"
 
 
-def _runs(report: dict[str, Any]) -> Iterator[str]:
+def run_lines(report: dict[str, Any]) -> Iterator[str]:
     runs = report.get("runs", [])
     for run in runs[:SHOWN_RUNS]:
         errors = (f"{name} {short(rmse)}" for name, rmse in run["rmse"].items() if rmse is not None)
@@ -96,8 +96,10 @@ def _constants(report: dict[str, Any]) -> Iterator[str]:
         if each["std"] is not None:
             error, remarks = (
                 short(each["std"]),
-                [_interval(*each["interval"]), *remarks],
+                [interval(*each["interval"]), *remarks],
             )
+        if each.get("unit") not in (None, "1"):
+            remarks.append(f"in {each['unit']}")
         yield f"{name:{width}} {short(each['value']):>10} {error:>10}  {', '.join(remarks)}"
     pairs = [
         (report["correlations"][a][b] or 0, a, b)
@@ -111,7 +113,7 @@ def _constants(report: dict[str, Any]) -> Iterator[str]:
         yield f"{name} is redundant, and was set to {value}"
 
 
-def _interval(low: float, high: float) -> str:
+def interval(low: float, high: float) -> str:
     """With as many digits as it takes to tell the ends apart."""
     precision = next((n for n in range(4, 10) if f"{low:.{n - 1}g}" != f"{high:.{n - 1}g}"), 4)
     return f"{short(low, precision)} to {short(high, precision)}"

@@ -40,6 +40,27 @@ def tidy(formula: Formula) -> Formula:
     return Formula(pack(nodes), np.array(writer.constants, np.float64))
 
 
+def expanded(formula: Formula) -> Formula:
+    """The formula with every bracket that is a factor multiplied out."""
+
+    def opened(terms: Sum) -> Sum:
+        return add(*(part for term in terms for part in parts(term)))
+
+    def parts(term: Term) -> Sum:
+        product: Sum = (Term(term.coefficient),)
+        for base, exponent in term.factors:
+            if base.op == ADD and exponent.whole and exponent.value > 0:
+                for _ in range(round(exponent.value)):
+                    product = add(*(p for t in opened(base.operands[0]) for p in scale(product, t)))
+            else:
+                product = scale(product, Term(ONE, ((base, exponent),)))
+        return product
+
+    writer = _Writer()
+    nodes = writer.sum(opened(read(formula)))
+    return Formula(pack(nodes), np.array(writer.constants, np.float64))
+
+
 def _tidy_sum(terms: Sum) -> Sum:
     return add(*(part for term in terms for part in _open_bracket(_tidy_term(term))))
 

@@ -21,8 +21,10 @@ from typing import Any
 
 import jax
 from jax import export
+from jax.sharding import SingleDeviceSharding
 
 from jaxsr.search.archive import Archive, Candidate, Scored
+from jaxsr.search.cores import host
 from jaxsr.search.memory import Memory
 from jaxsr.search.rounds import State
 from jaxsr.search.screening import Batch, Outcome
@@ -89,10 +91,9 @@ def stage(function: Callable[..., Any], *arguments: Any, **static: Any) -> Stage
             return function(*structure.unflatten(leaves), **static)
 
         flat.__name__ = function.__name__
-        exported = _kept(key, lambda: export.export(jax.jit(flat))(*shapes))
-        options = _ONE_THREAD if jax.default_backend() == "cpu" else None
-        lowered = jax.jit(exported.call).lower(*shapes)
-        _STAGES[key] = Stage(exported, _compilers().submit(lowered.compile, options))
+        exported = _kept(key, lambda: export.export(jax.jit(flat), platforms=["cpu"])(*shapes))
+        lowered = jax.jit(exported.call, in_shardings=SingleDeviceSharding(host())).lower(*shapes)
+        _STAGES[key] = Stage(exported, _compilers().submit(lowered.compile, _ONE_THREAD))
     return _STAGES[key]
 
 
@@ -106,7 +107,7 @@ def _kept(key: Any, trace: Callable[[], export.Exported]) -> export.Exported:
     if folder is None:
         return trace()
     # The functions in a pytree's description are jaxsr's own; only their addresses vary.
-    described = re.sub(r" at 0x\w+", "", f"{_build()} {jax.default_backend()} {key}")
+    described = re.sub(r" at 0x\w+", "", f"{_build()} {key}")
     path = folder / hashlib.sha256(described.encode()).hexdigest()
     with suppress(OSError):
         content = path.read_bytes()

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxsr.fitting.mixing import RESIDUALS, Mixing, blocked, output_size
 from jaxsr.fitting.objective import Bounds, Objective
+from jaxsr.search.shapes import Shapes
 from jaxsr.settings import Settings
 from jaxsr.trees.operators import DEFAULT_OPERATORS
 from jaxsr.trees.postfix import Formula, Tree, split
@@ -40,6 +41,8 @@ class Data(NamedTuple):
     bounds: tuple[float, float] = (-np.inf, np.inf)  # on the trees' constants
     outer: Outer | None = None
     mixing: Mixing | None = None  # from the model's values on X's rows to y
+    units: np.ndarray | None = None  # the dimensions of X's columns, and then of the trees' output
+    shapes: Shapes | None = None
 
     @property
     def proportional(self) -> bool:

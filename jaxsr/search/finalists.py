@@ -41,7 +41,9 @@ def choose(data: Data, archive: Archive, fallback: Candidate, settings: Settings
     def refit(task: Task, candidates: Candidate, effort: Effort) -> Scored:
         candidates = candidates._replace(noise=0 * candidates.noise + noise)
         arguments = task, as_batch(candidates), nobody, numeric(effort)
-        scored = jax.device_get(stage(screen, *arguments, settings=settings)(*arguments).survivors)
+        scored = jax.device_get(
+            stage(screen, *arguments, settings=settings.for_fits)(*arguments).survivors
+        )
         return rows_of(
             scored, np.argsort(scored.score, kind="stable")[: np.sum(scored.score < np.inf)]
         )
@@ -51,7 +53,10 @@ def choose(data: Data, archive: Archive, fallback: Candidate, settings: Settings
         task, finalists, SCREEN if rows > SEARCH_ROWS else POLISH._replace(iterations=40)
     )
     if not len(scored.cost):
-        raise InputError("no formula was found that is finite on every row")
+        raise InputError(
+            "no formula was found that is finite on every row"
+            + " and has those shapes" * bool(data.shapes)
+        )
     if proportional:
         # Weights from the measured values favour those that came out low; the fitted ones do not.
         signal = data.predict(formula_of(scored, 0))

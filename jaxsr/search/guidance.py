@@ -42,6 +42,7 @@ class Leverage(NamedTuple):
     absorbed: Bool[Array, " nodes"]  # whether the constants can undo a factor m on it,
     undo: Float[Array, "nodes constants"]  # by a factor m**undo each
     spare: Bool[Array, " nodes"]  # a constant that might as well be 1 or -1
+    faint: Bool[Array, " nodes"]  # a constant that might as well be 0
 
 
 class _View(NamedTuple):
@@ -251,6 +252,7 @@ def leverage(objective: Objective, program: Program, parent: Candidate) -> Lever
         absorbed,
         jnp.where(is_constant[:, None], gather(follow, tree.arg), undo),
         is_constant & gather(redundant | near_one, tree.arg),
+        is_constant & gather(constants**2 < 9 * noise * variance, tree.arg),
     )
 
 

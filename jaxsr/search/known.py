@@ -4,7 +4,6 @@ Generations of local fits start from guesses at the data's own scales. Later one
 constants and guess only some anew, which finds a model's peaks or periods one after another.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from time import monotonic
 from typing import Any, NamedTuple
@@ -21,7 +20,7 @@ from jaxsr.fitting.levenberg import POLISH, SCREEN, Effort, fit
 from jaxsr.fitting.linearisation import prepare
 from jaxsr.fitting.objective import Objective
 from jaxsr.search.compiled import stage
-from jaxsr.search.cores import cores
+from jaxsr.search.cores import on_host, spread
 from jaxsr.search.data import BLOCK, SEARCH_ROWS, lay_out, magnitudes, output_sizes, screening_order
 from jaxsr.search.finalists import numeric
 from jaxsr.trees.loops import jitted, kernel, map_over
@@ -53,7 +52,7 @@ def fit_globally(
     fitter = _Fitter(fitting, screening_order(fitting.X, seed, 4 * BLOCK))
     elite, losses, stalled = fitting.formula.constants[None], np.array([np.inf]), 0
     deadline, stopped = monotonic() + (time_limit or np.inf), "converged"
-    with ThreadPoolExecutor(cores(), "jaxsr-start") as pool:
+    with spread() as mapper:
         try:
             for generation in range(generations):
                 shape = LANES, STARTS
@@ -65,7 +64,7 @@ def fit_globally(
                 wildness, seeds = rng.choice([0.3, 1, 2.5], shape), rng.integers(2**32, size=LANES)
                 run = partial(fitter, effort=SCREEN._replace(iterations=60), goal=losses[0])
                 found, new = map(
-                    np.concatenate, zip(*pool.map(run, base, keep, wildness, seeds), strict=True)
+                    np.concatenate, zip(*mapper(run, base, keep, wildness, seeds), strict=True)
                 )
                 gained = new.min() < 0.999 * losses[0] and losses[0] > fitter.exact
                 stalled, (elite, losses) = 0 if gained else stalled + 1, _distinct(found, new)
@@ -120,7 +119,7 @@ class _Fitter:
     def __call__(
         self, base: np.ndarray, *others: Any, **more: Any
     ) -> tuple[np.ndarray, np.ndarray]:
-        with jax.enable_x64(True):
+        with on_host():
             found, losses = jax.device_get(self.stage(*self._arguments(base, *others, **more)))
         return found[: len(base), : self.count], losses[: len(base)]
 

@@ -6,13 +6,14 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
+from jaxsr.latent.paper.space import HeapSpace
 from jaxsr.latent.space import Space
 from jaxsr.search.archive import lowest
 from jaxsr.trees.loops import concatenate, gather
 from jaxsr.trees.postfix import Tree
 
 PROPOSALS = 24  # in each round
-REMEMBERED = 2 * PROPOSALS
+REMEMBERED, HEAPS_REMEMBERED = 2 * PROPOSALS, 128
 
 
 class Memory(NamedTuple):
@@ -21,17 +22,21 @@ class Memory(NamedTuple):
     tree: Tree
     score: Float[Array, " remembered"]
     tried: Int[Array, " pool"]  # with which columns in the slots
+    latents: Float[Array, "remembered latent"]  # where a space of heaps proposed them,
+    pending: Float[Array, "proposals latent"]  # and this round's. The default space re-encodes.
 
 
-def forget(space: Space, nodes: int, dtype: Any) -> Memory:
+def forget(space: Space | HeapSpace, nodes: int, dtype: Any) -> Memory:
     """A memory of nothing."""
-    words = jnp.zeros((REMEMBERED, nodes), jnp.int32)
-    tried = jnp.full(len(space.tokens), -1, jnp.int32)
-    return Memory(Tree(words, words), jnp.full(REMEMBERED, jnp.nan, dtype), tried)
+    heaps = isinstance(space, HeapSpace)
+    count, width = (HEAPS_REMEMBERED, space.latents.shape[1]) if heaps else (REMEMBERED, 0)
+    words, latents = jnp.zeros((count, nodes), jnp.int32), jnp.zeros((count, width), jnp.float32)
+    tried, score = jnp.full(len(space.tokens), -1, jnp.int32), jnp.full(count, jnp.nan, dtype)
+    return Memory(Tree(words, words), score, tried, latents, latents[:PROPOSALS])
 
 
-def remember(memory: Memory, tree: Tree, score: Array, tried: Array) -> Memory:
-    """Push the oldest proposals out. A score of NaN marks one that was not fitted."""
-    both = concatenate([(tree, score), (memory.tree, memory.score)])
-    tree, score = gather(both, lowest(jnp.isnan(both[1]), REMEMBERED))
-    return Memory(tree, score, tried)
+def remember(memory: Memory, tree: Tree, score: Array) -> Memory:
+    """Push the oldest proposals out. A score of NaN marks one that was not evaluated."""
+    both = concatenate([(tree, score, memory.pending), (memory.tree, memory.score, memory.latents)])
+    tree, score, latents = gather(both, lowest(jnp.isnan(both[1]), len(memory.score)))
+    return memory._replace(tree=tree, score=score, latents=latents)

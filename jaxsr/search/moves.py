@@ -129,7 +129,8 @@ def _prune(program: Program, constants: Array, lever: Leverage) -> list[Move]:
     tree, links, here = program.tree, program.links, indices(len(program.tree.op))
     above, up, constant = parent_op(tree, links), links.parent, tree.op == CONSTANT
     drop = Edit(up, TEMPLATE["keep"], jnp.where(up == here + 1, gather(links.first, up), up - 1))
-    term = Move(drop, jnp.where(above == ADD, 3.0, jnp.inf))
+    faint = (lever.faint[:, None] & (product_head(tree, links)[:, None] == here)).any(0)
+    term = Move(drop, jnp.where(above == ADD, jnp.where(faint, -0.5, 3.0), jnp.inf))
 
     # The factor's own constants go with it, and so cannot make up for its loss.
     helps = jnp.abs(gather(gather(lever.undo, up).T, tree.arg)) > 0.01

@@ -10,6 +10,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from jaxsr.fitting.admissible import Domain
+from jaxsr.fitting.dimensions import Units
 from jaxsr.fitting.objective import Objective
 from jaxsr.fitting.outer import interpreted
 from jaxsr.fitting.score import CONSTANT_NOISE, PROPORTIONAL_NOISE, Evidence
@@ -25,6 +26,7 @@ from jaxsr.search.data import (
     noise_weights,
     output_sizes,
 )
+from jaxsr.search.shapes import tests
 from jaxsr.search.terms import Terms, library
 from jaxsr.settings import Settings
 from jaxsr.trees.operators import OPERATORS, VARIABLE
@@ -32,6 +34,7 @@ from jaxsr.trees.postfix import nodes_of, pack
 
 OUTER_NODES = (48, 640)
 UNLIMITED = 2**30
+PRICED_SAMPLES = 100  # denser samples of the same runs give a junk term no more places to fit
 
 
 class Task(NamedTuple):
@@ -93,15 +96,26 @@ def pose_task(data: Data, settings: Settings, signal: np.ndarray | None = None) 
         objective = _inside(outer, objective, columns)
         reach = np.array([np.isin(np.arange(width), each) for each in outer.reach])
 
+    independent = data.mixing.measurements if data.mixing else _distinct_rows(X, data.y)
     evidence = Evidence(
         dtype.type(data.mixing.measurements if data.mixing else rows),
-        dtype.type(data.mixing.measurements if data.mixing else _distinct_rows(X, data.y)),
+        dtype.type(independent),
         np.mean((weights[:, :SEARCH_ROWS] * _last_digit(data.y[:SEARCH_ROWS])) ** 2, axis=1) / 12,
         dtype.type(max(columns, 1)),
+        dtype.type(min(independent, PRICED_SAMPLES) if data.mixing else independent),
+        None if data.units is None or outer else _units(data.units.astype(dtype), width),
     )
     allowed: Any = np.array([not o.arity or o.name in data.operators for o in OPERATORS])
     probes = in_blocks(_probes(data.X).astype(dtype), 0, 2, width)
-    return Task(objective, evidence, Domain(allowed, reach, probes))
+    return Task(
+        objective,
+        evidence,
+        Domain(allowed, reach, probes, data.shapes and tests(data.shapes, data.X, data.y, width)),
+    )
+
+
+def _units(table: Any, width: int) -> Units:
+    return Units(np.pad(table[:-1], ((0, width + 1 - len(table)), (0, 0))), table[-1:])  # type: ignore[arg-type]
 
 
 def _inside(outer: Outer, objective: Objective, columns: int) -> Objective:

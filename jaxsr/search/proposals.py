@@ -27,7 +27,7 @@ from jaxsr.latent.space import Space
 from jaxsr.search.archive import Archive, lowest
 from jaxsr.search.memory import PROPOSALS, REMEMBERED, Memory
 from jaxsr.search.problem import Problem
-from jaxsr.search.surrogate import acquisition
+from jaxsr.search.surrogate import acquisition, ascend
 from jaxsr.trees.links import columns_used
 from jaxsr.trees.loops import concatenate, gather, indices, take
 from jaxsr.trees.operators import VARIABLE
@@ -58,7 +58,9 @@ def propose(
         promise = score(latents[:, : vae.BEHAVIOUR]) + jnp.log(gather(space.chances, sample))
         best = lowest(-promise, FROM_POOL)
         chosen = gather(sample, best)
-        decoded, _ = vae.decode(space.parameters, _ascend(score, latents[best[:DECODED]]), words)
+        behaviour, spelling = jnp.split(latents[best[:DECODED]], [vae.BEHAVIOUR], axis=1)
+        behaviour = ascend(score, behaviour, ASCENT_STEPS, ASCENT_RATE)
+        decoded, _ = vae.decode(space.parameters, jnp.hstack([behaviour, spelling]), words)
         tokens = jnp.concatenate([gather(space.tokens, chosen), decoded])
     elif source == "prior":
         chosen = gather(sample, lowest(draws.ravel()[-SAMPLE:], PROPOSALS))
@@ -112,18 +114,6 @@ def _observations(
     log_loss = (jnp.minimum(score, worst) - worst) / problem.task.evidence.independent
     latents, _ = vae.encode(space.parameters, tokens)
     return latents[:, : vae.BEHAVIOUR], log_loss, real
-
-
-def _ascend(score: Any, latents: Float[Array, "trees latent"]) -> Array:
-    """Climb LogEI by steps of one length, leaving the coordinates that only spell."""
-
-    def climb(_: Array, behaviour: Array) -> Array:
-        slope = jax.grad(lambda points: score(points).sum())(behaviour)
-        length = jnp.linalg.norm(slope, axis=1, keepdims=True) + 1e-12
-        return behaviour + (ASCENT_RATE * slope / length).astype(behaviour.dtype)
-
-    behaviour, spelling = jnp.split(latents, [vae.BEHAVIOUR], axis=1)
-    return jnp.hstack([lax.fori_loop(0, ASCENT_STEPS, climb, behaviour), spelling])
 
 
 def _random_tokens(words: Array, draws: Float[Array, "length trees words"]) -> Array:

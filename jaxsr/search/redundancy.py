@@ -17,7 +17,7 @@ _NEUTRAL = {ADD: 0, SUBTRACT: 0, MULTIPLY: 1, DIVIDE: 1}
 def merge_redundant(fitting: Fitting, seed: int) -> tuple[Fitting, list[tuple[int, int]]]:
     """Fix redundant constants at 0 or 1, the last first. Also return each one's place and value."""
     fixed: list[tuple[int, int]] = []
-    count, rank = len(fitting.formula.constants), _generic_rank(fitting.formula, fitting.X)
+    count, rank = len(fitting.formula.constants), generic_rank(fitting.formula, fitting.X)
     for place in reversed(range(count)):
         if rank is None or count - len(fixed) == rank:
             break
@@ -25,9 +25,7 @@ def merge_redundant(fitting: Fitting, seed: int) -> tuple[Fitting, list[tuple[in
             fewer = _without(fitting, place, value)
             low, high = fitting.bounds[:, place]
             if not (
-                low <= value <= high
-                and low < high
-                and _generic_rank(fewer.formula, fewer.X) == rank
+                low <= value <= high and low < high and generic_rank(fewer.formula, fewer.X) == rank
             ):
                 continue
             constants = fit_globally(fewer, seed)[0] if rank else fewer.formula.constants
@@ -65,7 +63,7 @@ def _without(fitting: Fitting, place: int, value: int) -> Fitting:
     return fitting._replace(formula=formula, bounds=np.delete(fitting.bounds, place, axis=1))
 
 
-def _generic_rank(formula: Formula, X: np.ndarray) -> int | None:
+def generic_rank(formula: Formula, X: np.ndarray) -> int | None:
     """How many constants matter with the data and the constants jittered, or None if undefined."""
     rng, rows = np.random.default_rng(0), 200
     X = X[:, rng.integers(X.shape[1], size=rows)] * rng.uniform(0.9, 1.1, (len(X), rows))

@@ -10,17 +10,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, UInt32
 
 from jaxsr.fitting.admissible import permitted
 from jaxsr.fitting.guess import guess
 from jaxsr.fitting.levenberg import SCREEN
-from jaxsr.latent.grammar import LENGTH
+from jaxsr.latent.paper.space import HeapSpace
 from jaxsr.latent.space import Space
 from jaxsr.search import archive as archives
 from jaxsr.search import edits
-from jaxsr.search.archive import Archive, Candidate, lowest
+from jaxsr.search.archive import Archive, Candidate, Scored, lowest
 from jaxsr.search.memory import PROPOSALS, Memory, forget, remember
 from jaxsr.search.power_laws import power_laws
 from jaxsr.search.problem import UNLIMITED, Problem
@@ -58,32 +59,49 @@ class Report(NamedTuple):
 
     batch: Batch
     outcome: Outcome
-    tried: Int[Array, " pool"]
+    memory: Memory  # with its notes on this round's proposals
 
 
-def init(problem: Problem, space: Space, key: Array, settings: Settings) -> State:
+def init(problem: Problem, space: Space | HeapSpace, key: Array, settings: Settings) -> State:
     """Fit the constant and the linear starts."""
     state, batch = begin(problem, space, key, settings)
     return restock(state, screen(problem.task, batch, state.archive.entries, SCREEN, settings))
 
 
-def step(problem: Problem, space: Space, state: State, settings: Settings) -> State:
-    """One round, with its lanes in sequence."""
+def step(problem: Problem, space: Space | HeapSpace, state: State, settings: Settings) -> State:
+    """One round."""
+    return tell(state, play(problem, space, state, state.archive.entries, settings), settings)
+
+
+def stop(evaluations: int, budget: int, stalled: float, patience: float, late: bool) -> str | None:
+    """Why a search is to end, if it is."""
+    if evaluations >= budget:
+        return "max_evaluations"
+    return "converged" if stalled >= patience else "time_limit" if late else None
+
+
+def key_of(seed: int) -> np.ndarray:
+    return np.array(divmod(seed, 2**32), np.uint32)
+
+
+def play(
+    problem: Problem, space: Space | HeapSpace, state: State, rivals: Scored, settings: Settings
+) -> list[Report]:
+    """Ask for each lane's batch and screen it, one lane after another."""
     lanes = [ask_proposals(problem, space, state, settings)]
-    edited = map_over(
-        partial(ask_edits, problem, state, settings=settings), indices(settings.edit_lanes)
-    )
-    lanes += [take(edited, lane) for lane in range(settings.edit_lanes)]
+    if settings.edit_lanes:
+        ask = partial(ask_edits, problem, state, settings=settings)
+        edited = map_over(ask, indices(settings.edit_lanes))
+        lanes += [take(edited, lane) for lane in range(settings.edit_lanes)]
     batches = jax.tree.map(lambda *parts: jnp.stack(parts), *(batch for batch, _ in lanes))
-    outcomes = map_over(
-        lambda b: screen(problem.task, b, state.archive.entries, SCREEN, settings), batches
-    )
-    reports = [Report(batch, take(outcomes, i), tried) for i, (batch, tried) in enumerate(lanes)]
-    return tell(state, reports, settings)
+    outcomes = map_over(lambda b: screen(problem.task, b, rivals, SCREEN, settings), batches)
+    return [Report(batch, take(outcomes, i), notes) for i, (batch, notes) in enumerate(lanes)]
 
 
 @jitted
-def begin(problem: Problem, space: Space, key: Array, settings: Settings) -> tuple[State, Batch]:
+def begin(
+    problem: Problem, space: Space | HeapSpace, key: Array, settings: Settings
+) -> tuple[State, Batch]:
     """A state with an empty archive, and the first batch to fill it from."""
     objective, dtype = problem.task.objective, problem.sizes.dtype
     trees, reserved = objective.trees, objective.reserved
@@ -105,7 +123,7 @@ def begin(problem: Problem, space: Space, key: Array, settings: Settings) -> tup
     values = jnp.where((own >= 0) & (own < trees), gather(jnp.exp(problem.sizes), own), 1)
     tree, values = jax.tree.map(lambda part: jnp.stack([part, part]), (tree, values))
     candidates = Candidate(tree, values, problem.noises)
-    if objective.plain and trees == 1:
+    if objective.plain and trees == 1 and settings.linear_starts:
         products, relevance = power_laws(problem, settings)
         tree, values = ratios(problem, lowest(-relevance, RATIO_COLUMNS), settings)
         noise = jnp.full(len(values), problem.noises[0])
@@ -118,7 +136,7 @@ def begin(problem: Problem, space: Space, key: Array, settings: Settings) -> tup
 @jitted
 def ask_edits(
     problem: Problem, state: State, lane: Array, settings: Settings
-) -> tuple[Batch, Array]:
+) -> tuple[Batch, Memory]:
     """One lane's batch of edits."""
     archive, lanes = state.archive, settings.edit_lanes
     chosen = gather(archives.parents(archive, lanes * PARENTS), lane + lanes * indices(PARENTS))
@@ -137,22 +155,28 @@ def ask_edits(
     expansions = map_over(expand, chosen)
     children, priority, salt = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), expansions)
     quota = _quota(problem, state, lane + 1, settings)
-    return _batch(problem, state, children, priority, salt, quota, settings), state.memory.tried
+    return _batch(problem, state, children, priority, salt, quota, settings), state.memory
 
 
 @jitted
 def ask_proposals(
-    problem: Problem, space: Space, state: State, settings: Settings
-) -> tuple[Batch, Array]:
+    problem: Problem, space: Space | HeapSpace, state: State, settings: Settings
+) -> tuple[Batch, Memory]:
     """The batch of new trees. Each takes the place of one of the best candidate's trees."""
     # Flax and GPJax take seconds to import, and code that is already traced needs neither.
-    from jaxsr.search.proposals import propose
+    from jaxsr.search import heap_proposals, proposals
 
     objective, best = problem.task.objective, take(state.archive.entries.candidate, 0)
     choosing, guessing = jax.random.split(jax.random.fold_in(_key(state), ~state.round))
-    trees, tried = propose(
-        problem, space, state.archive, state.memory, choosing, settings.proposals
-    )
+    if isinstance(space, HeapSpace):
+        trees, valid, due, memory = heap_proposals.propose(
+            problem, space, state.memory, state.evaluations, choosing, settings
+        )
+    else:
+        trees, tried = proposals.propose(
+            problem, space, state.archive, state.memory, choosing, settings.proposals
+        )
+        memory = state.memory._replace(tried=tried)
 
     def place(problem: Problem, best: Candidate, trees: Tree, draws: Array, which: Array) -> Any:
         links, objective = link(best.tree), problem.task.objective
@@ -170,18 +194,29 @@ def ask_proposals(
         return map_over(one, indices(len(draws)), draws)
 
     count = PROPOSALS
-    draws = jax.random.uniform(guessing, (GUESSES * count, 3, LENGTH), best.constants.dtype)
+    draws = jax.random.uniform(
+        guessing, (GUESSES * count, 3, trees.op.shape[1]), best.constants.dtype
+    )
     candidates, fits = kernel(place, problem.task.native(settings))(
         problem, best, trees, draws, state.round % objective.trees
     )
-    firsts = gather(candidates, indices(count))
-    priority = jnp.where(fits[:count] & (settings.proposals != "none"), indices(count), jnp.inf)
-    batch = _batch(
-        problem, state, firsts, priority, None, _quota(problem, state, 0, settings), settings
-    )
+    quota = _quota(problem, state, 0, settings) * (settings.proposals != "none")
+    if isinstance(space, HeapSpace):
+        # As in the paper, a proposal costs an evaluation even if it is invalid or a repeat.
+        counted = indices(BATCH) < jnp.minimum(jnp.minimum(due, count), quota)
+        wanted = counted & gather(valid & fits[:count], indices(BATCH))
+        batch = Batch(candidates, wanted, counted, jnp.zeros(BATCH, jnp.uint32))
+    else:
+        firsts, priority = (
+            gather(candidates, indices(count)),
+            jnp.where(fits[:count], indices(count), jnp.inf),
+        )
+        batch = _batch(
+            problem, state, firsts, priority, None, jnp.minimum(quota, settings.batch), settings
+        )
     place_of, real = indices(BATCH) % count, indices(BATCH) < len(fits)
     wanted = real & gather(batch.wanted, place_of)
-    return Batch(gather(candidates, indices(BATCH)), wanted, batch.counted, batch.key), tried
+    return Batch(gather(candidates, indices(BATCH)), wanted, batch.counted, batch.key), memory
 
 
 @jitted
@@ -203,7 +238,11 @@ def tell(state: State, reports: Sequence[Report], settings: Settings) -> State:
     return State(
         state.key,
         archive,
-        remember(state.memory, trees, score, first.tried),
+        remember(
+            first.memory,
+            trees,
+            jnp.where(first.batch.counted[:count], jnp.fmin(score, jnp.inf), score),
+        ),
         state.seen.at[jnp.where(batch.counted, batch.key % SEEN, SEEN)].set(batch.key, mode="drop"),
         done,
         state.evaluations + batch.counted.sum(dtype=jnp.int32),
@@ -230,9 +269,8 @@ def _key(state: State) -> Array:
 def _quota(problem: Problem, state: State, lane: Any, settings: Settings) -> Array:
     """How many structures a lane may fit. A small budget is spread over a dozen rounds."""
     lanes = settings.edit_lanes + 1
-    share = jnp.minimum(
-        problem.budget - state.evaluations, jnp.maximum(problem.budget // 12, lanes)
-    )
+    spread = jnp.maximum(problem.budget // 12, lanes) if settings.edit_lanes else BATCH
+    share = jnp.minimum(problem.budget - state.evaluations, spread)
     return jnp.where(problem.budget == UNLIMITED, BATCH, (share + lanes - 1 - lane) // lanes)
 
 

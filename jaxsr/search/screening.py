@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
 def screen(task: Task, batch: Batch, rivals: Scored, effort: Effort, settings: Settings) -> Outcome:
     """Fit the wanted candidates, giving up early on those that stay far behind `rivals`."""
     native = task.native(settings)
-    fit_all = kernel(partial(_fit_all, parallel=settings.parallel), native)
+    fit_all = kernel(partial(_fit_all, settings=settings), native)
     scored = fit_all(task, batch.candidate, batch.wanted, rivals.loss, rivals.cost, effort)
     kept = leaders(lag_behind(rivals, scored) + lag_behind(scored, scored), scored, SURVIVORS)
     survivors = kernel(partial(_admit, parallel=settings.parallel), native)(
@@ -53,14 +53,21 @@ def _fit_all(
     losses: Array,
     costs: Array,
     effort: Effort,
-    parallel: bool,
+    settings: Settings,
 ) -> Scored:
     objective, evidence = task.objective, task.evidence
 
     def fit_one(candidate: Candidate) -> Scored:
         tree, constants, noise = candidate
         program = prepare(tree, objective.reserved)
-        price = partial(cost, evidence, tree, program.links)
+
+        def price(constants: Array) -> Array:
+            return (
+                cost(evidence, tree, program.links, constants)
+                if settings.parsimony
+                else 0 * evidence.rows
+            )
+
         goal = jnp.min(jnp.where(costs <= price(constants), losses, jnp.inf))
         constants, loss, _ = fit(objective, program, constants, noise, effort, goal)
         error = misfit(evidence, loss, noise, objective.absolute)
@@ -70,7 +77,7 @@ def _fit_all(
         return Scored(candidate, *[jnp.full((), jnp.inf, losses.dtype)] * 3)
 
     return map_over(
-        lambda c, w: lax.cond(w, fit_one, skip, c), candidates, wanted, parallel=parallel
+        lambda c, w: lax.cond(w, fit_one, skip, c), candidates, wanted, parallel=settings.parallel
     )
 
 

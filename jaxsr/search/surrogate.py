@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import gpjax as gpx
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float
@@ -18,13 +19,14 @@ def acquisition(
     points: Float[Array, "points dimensions"],
     values: Float[Array, " points"],
     real: Bool[Array, " points"],
+    noise: float = NOISE,
 ) -> Callable[[Float[Array, "latents dimensions"]], Float[Array, " latents"]]:
     """Condition on the real points, at the likeliest lengthscale, and return LogEI."""
     count = jnp.maximum(real.sum(), 1)
     values = jnp.where(real, values - jnp.sum(values, where=real) / count, 0)
     values = values / jnp.sqrt(jnp.sum(values**2) / count + 1e-12)
     # An enormous noise makes the GP ignore padding.
-    likelihood = gpx.likelihoods.Gaussian(jnp.where(real, NOISE, 1e6).astype(values.dtype))
+    likelihood = gpx.likelihoods.Gaussian(jnp.where(real, noise, 1e6).astype(values.dtype))
     data = gpx.Dataset(points.astype(values.dtype), values[:, None])
 
     def condition(lengthscale: Array) -> Any:
@@ -42,3 +44,16 @@ def acquisition(
         return log_expected_improvement(belief.mean, deviation, values.min())
 
     return score
+
+
+def ascend(
+    score: Callable[[Array], Array], points: Array, steps: int, rate: float, box: float = jnp.inf
+) -> Array:
+    """Climb LogEI by steps of one length, keeping every coordinate within `box` of zero."""
+
+    def climb(_: Array, points: Array) -> Array:
+        slope = jax.grad(lambda points: score(points).sum())(points)
+        length = jnp.linalg.norm(slope, axis=1, keepdims=True) + 1e-12
+        return jnp.clip(points + (rate * slope / length).astype(points.dtype), -box, box)
+
+    return lax.fori_loop(0, steps, climb, points)

@@ -13,6 +13,7 @@ MISSING = frozenset(
     {"", "-", "--", "—", "–", "?", "na", "n/a", "n.a.", "nan", "nat", "<na>", "nd", "n.d."}  # noqa: RUF001
     | {"none", "null", "#n/a", "#div/0!", "#value!", "#num!", "#ref!"}
 )
+MOST_ROWS, MOST_COLUMNS = 20_000_000, 10_000
 _TRUTH = {"true": 1.0, "false": 0.0}
 # A number with something that a number cannot have: a unit, a sign of a limit, digit groups.
 _ALMOST_A_NUMBER = re.compile(r"[<>~$€£(]?\s*[-+]?\d[\d.,' ]*(e[-+]?\d+)?\s*(%|\)| \S+)?", re.I)
@@ -28,6 +29,8 @@ class NotNumbers(InputError):
 
 def columns_of(table: Any) -> dict[str, np.ndarray]:
     """The columns of a frame, a mapping or an array, whose own are called x0, x1, ..."""
+    if len(shape := getattr(table, "shape", ())) == 2:
+        check_shape(*shape)
     if isinstance(table, Mapping):
         pairs = list(table.items())
     elif hasattr(table, "columns"):
@@ -42,6 +45,7 @@ def columns_of(table: Any) -> dict[str, np.ndarray]:
                 f"not {type(table).__name__}" + f" of shape {array.shape}" * (array.ndim > 0)
             )
         pairs = [(f"x{i}", column) for i, column in enumerate(np.atleast_2d(array.T))]
+    check_shape(0, len(pairs))
     names = [str(name) for name, _ in pairs]
     if len(set(names)) < len(names):
         raise InputError(f"two columns are named {max(names, key=names.count)!r}")
@@ -50,6 +54,12 @@ def columns_of(table: Any) -> dict[str, np.ndarray]:
         if len(column) != (rows := len(columns[names[0]])):
             raise InputError(f"column {name!r} has {len(column)} rows but {names[0]!r} has {rows}")
     return columns
+
+
+def check_shape(rows: int, columns: int) -> None:
+    for what, count, most in (("rows", rows, MOST_ROWS), ("columns", columns, MOST_COLUMNS)):
+        if count > most:
+            raise InputError(f"the table has {count:,} {what}; the most is {most:,}")
 
 
 def as_array(what: str, cells: Any) -> np.ndarray:
@@ -67,6 +77,7 @@ def as_column(what: str, cells: Any) -> np.ndarray:
     array = as_array(what, cells)
     if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
         raise InputError(f"{what} must have one value a row, but has the shape {array.shape}")
+    check_shape(len(array), 1)
     return array.ravel()
 
 

@@ -1,5 +1,6 @@
 """A table of measurements over time as runs, with an account of what was left out."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
@@ -18,6 +19,7 @@ from jaxsr.tables.selection import FEWEST_ROWS, NOISES, check_sizes
 from jaxsr.trees.template import Template
 
 MOST_STATES, MOST_INPUTS = 24, 24
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 class Part(NamedTuple):
@@ -41,6 +43,8 @@ class Experiments:
     noise: str | None  # "constant", "proportional" or "given", if the user said
     rows_left_out: int
     columns_left_out: dict[str, str]
+    units: dict[str, Any] | None = None  # of the time, the states and the inputs
+    guesses: Any = None
 
 
 class Timeline(NamedTuple):
@@ -179,6 +183,15 @@ def input_cubics(
 
 def _times(name: str, cells: np.ndarray) -> np.ndarray:
     """Numbers as they are; dates and durations in seconds."""
+    if cells.dtype.kind in "OU" and len(cells) and _DATE.match(str(cells[0])):
+        import pandas as pd
+
+        try:
+            cells = pd.to_datetime(cells, format="ISO8601", utc=True).tz_localize(None).to_numpy()
+        except ValueError as error:
+            raise InputError(
+                f"column {name!r} has a bad date: {str(error).split('. ')[0]}"
+            ) from None
     if cells.dtype.kind == "M" and len(cells):
         cells = cells - np.nanmin(cells)
     return cells / np.timedelta64(1, "s") if cells.dtype.kind == "m" else numbers(name, cells)

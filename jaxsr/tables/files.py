@@ -1,4 +1,4 @@
-"""Delimited text files, with their separator, header line and decimal mark found by looking."""
+"""Files of tables, with their separator, header line and decimal mark found by looking."""
 
 import csv
 import io
@@ -13,10 +13,13 @@ import pandas as pd
 from bs4.dammit import UnicodeDammit
 
 from jaxsr.errors import InputError
-from jaxsr.tables.columns import MISSING
+from jaxsr.tables.columns import MISSING, check_shape, columns_of
 from jaxsr.tables.names import matches
+from jaxsr.tables.workbooks import sheet_text
 
-_SEPARATORS = ("\t", ";", ",", "|", " ")
+MOST_BYTES = 2e9
+_PARQUET, _WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_SEPARATORS: tuple[str, ...] = ("\t", ";", ",", "|", " ")
 _LOOK = 200  # lines
 _NUMBER = re.compile(r"[-+\u2212]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.I)
 _GROUPED = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
@@ -31,19 +34,32 @@ class _Layout(NamedTuple):
     body: int  # the lines before the first row of data
 
 
-def read_table(path: Path, expected: str) -> dict[str, np.ndarray]:
-    """The columns of a CSV or TSV file. An `expected` name tells the header from other lines."""
+def read_table(path: Path, expected: str, sheet: str | None = None) -> dict[str, np.ndarray]:
+    """The columns of a file. An `expected` name tells the header from other lines."""
+    text: str | None
+    suffix, separators = path.suffix.lower(), _SEPARATORS
     try:
-        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+        if path.stat().st_size > MOST_BYTES:
+            raise InputError(
+                f"{path} is larger than {MOST_BYTES / 1e9:.0f} GB; take a sample of it"
+            )
+        if suffix in _PARQUET:
+            return _parquet(path)
+        if suffix in _WORKBOOKS:
+            text, separators = sheet_text(path, expected, sheet), _SEPARATORS[:1]
+        else:
+            text = UnicodeDammit(
+                path.read_bytes(), user_encodings=["utf-8", "cp1252"]
+            ).unicode_markup
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
     if text is None or "\0" in text:
-        raise InputError(f"{path} is not a text file; save the table as CSV")
+        raise InputError(f"{path} is not a text file; name a workbook .xlsx and Parquet .parquet")
     lines = io.StringIO(text, newline=None).readlines()
     if not any(line.strip() for line in lines):
         raise InputError(f"{path} is empty")
     try:
-        layouts = [_layout(lines[:_LOOK], separator, expected) for separator in _SEPARATORS]
+        layouts = [_layout(lines[:_LOOK], separator, expected) for separator in separators]
         layout = max(layouts, key=lambda layout: (layout.numbers, len(layout.header) > 1))
         if not layout.header:
             raise InputError(f"{path} needs a first line that names its columns")
@@ -52,6 +68,18 @@ def read_table(path: Path, expected: str) -> dict[str, np.ndarray]:
         raise InputError(
             f"cannot read {path}: {str(error).split('C error: ')[-1].strip()}"
         ) from None
+
+
+def _parquet(path: Path) -> dict[str, np.ndarray]:
+    from pyarrow import ArrowException, parquet
+
+    try:
+        file = parquet.ParquetFile(path)
+        check_shape(file.metadata.num_rows, file.metadata.num_columns)
+        frame = file.read().to_pandas()
+    except ArrowException as error:
+        raise InputError(f"cannot read {path} as Parquet: {error}") from None
+    return columns_of(frame.reset_index(drop=not any(frame.index.names)))
 
 
 def _layout(lines: list[str], separator: str, expected: str) -> _Layout:
@@ -90,6 +118,7 @@ def _columns(lines: list[str], layout: _Layout) -> dict[str, np.ndarray]:
     width = max(
         [len(header), *(line.count(separator) + 1 for line in lines[layout.body :][:_LOOK])]
     )
+    check_shape(len(lines) - layout.body, width)
     frame = pd.read_csv(
         io.StringIO(body),
         sep=r"\s+" if separator == " " else separator,

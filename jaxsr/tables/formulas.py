@@ -97,6 +97,20 @@ def parse_system(
     return parts, columns
 
 
+def parse_guess(text: str, columns: list[str]) -> Formula:
+    """A whole law over the columns' symbols."""
+    reader = _Reader(columns)
+    template = reader.template(
+        reader.read(
+            _expression(str(text).rpartition("=")[2] if isinstance(text, str) else text, (), "")
+        )
+    )
+    _refuse_misspelt(reader.constants, columns)
+    if template.functions:
+        raise InputError(f"the guess {text!r} has an unknown function; give that as the formula")
+    return template.formula
+
+
 def _expression(text: str, left_sides: Sequence[str], what: str) -> ast.expr:
     if not isinstance(text, str):
         raise InputError(f"formula must be text, not {type(text).__name__}")

@@ -10,7 +10,7 @@ from jaxsr.trees.operators import SEARCHABLE
 
 # Names that a formula, or SymPy's parser on its behalf, has to be able to call.
 _CALLED = {*SEARCHABLE, "Float", "Integer", "Symbol"} - {"power", "pow"}
-_UNIT = re.compile(r"\s*[(\[][^()\[\]]*[)\]]\s*$")
+_UNIT = re.compile(r"\s*[(\[]((?:[^()\[\]]|\([^()]*\))*)[)\]]\s*$")
 
 
 def symbols(headers: Iterable[str]) -> dict[str, str]:
@@ -52,6 +52,11 @@ def matches(name: str, headers: Collection[str]) -> list[str]:
         return [name]
     alike = [header for header in headers if _spaced(header) == _spaced(name)]
     return alike or [h for h in headers if _spaced(_UNIT.sub("", h)) == _spaced(name)]
+
+
+def unit_in(header: str) -> str | None:
+    """What a header has in its last brackets."""
+    return found[1] if (found := _UNIT.search(header)) else None
 
 
 def _spaced(text: str) -> str:

@@ -1,19 +1,20 @@
 """Which rows and columns of a table a search gets, and an account of the rest."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from jaxsr.errors import InputError
+from jaxsr.errors import InputError, unknown
 from jaxsr.tables.columns import NotNumbers, as_column, columns_of, numbers
 from jaxsr.tables.formulas import parse
 from jaxsr.tables.names import find, listed, symbols, unused
 from jaxsr.trees.template import Template
 
 NOISES = ("constant", "proportional")
+SHAPES = ("nonnegative", "zero_at", "increasing", "decreasing")
 FEWEST_ROWS = 3
 MOST_FEATURES = 512
 # Fits square the values and their reciprocals, which has to stay within float64.
@@ -31,14 +32,24 @@ class Selection:
     rows_left_out: int
     columns_left_out: dict[str, str]  # and why
     template: Template | None
+    relative: bool = False  # whether each row's sigma is known only up to a common factor
+    units: dict[str, Any] | None = None  # of the target and the features
+    shapes: dict[str, Any] | None = None  # the keywords of `Shapes`
+    guesses: Any = None
 
 
 def select(
-    table: Any, target: Any, features: Iterable[str] | None, sigma: Any, formula: str | None = None
+    table: Any,
+    target: Any,
+    features: Iterable[str] | None,
+    sigma: Any,
+    formula: str | None = None,
+    others: Sequence[str] = (),
 ) -> Selection:
     """Take the target and the usable features, on the rows where all of them have a value.
 
-    With a formula the features are the columns that it names, useful to a search or not.
+    With a formula the features are the columns that it names, useful to a search or not. The
+    `others` are the table's further targets, which are no features.
     """
     columns = columns_of(table)
     if not columns:
@@ -54,7 +65,7 @@ def select(
         if name == target:
             raise InputError(f"column {name!r} is the target, so it cannot be sigma")
         roles[name] = sigma
-    offered, template = _offered(columns, features, roles), None
+    offered, template = _offered(columns, features, roles | dict.fromkeys(others, y)), None
     names = symbols([*offered, target] if target in columns else offered)
     if formula is not None:
         if features is not None:
@@ -102,6 +113,23 @@ def select(
     X = np.array(list(distinct.values())).reshape(len(distinct), len(y))
     used = {name: names[name] for name in distinct}
     return Selection(target, used, X, y, sigma, offered, rows - len(y), left_out, template)
+
+
+def read_shapes(shapes: Any, features: list[str]) -> dict[str, Any] | None:
+    """The shapes with each column as its place among the features."""
+    if not shapes:
+        return None
+    if not isinstance(shapes, Mapping):
+        raise InputError(
+            "shapes must be a mapping, such as {'nonnegative': True, 'zero_at': ['S']}"
+        )
+    for name in shapes.keys() - {*SHAPES}:
+        raise unknown("shape", str(name), SHAPES)
+    places = {n: tuple(map(features.index, listed(shapes.get(n), features))) for n in SHAPES[1:]}
+    for place in {*places["increasing"]} & {*places["decreasing"]}:
+        raise InputError(f"the law cannot both increase and decrease in {features[place]!r}")
+    found = {"nonnegative": bool(shapes.get("nonnegative")), **places}
+    return found if any(found.values()) else None
 
 
 def _column(given: Any, role: str, columns: dict[str, np.ndarray], rows: int) -> tuple[str, Any]:

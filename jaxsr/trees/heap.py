@@ -6,10 +6,8 @@ A node holds one code, so Eq. 1 (at most one operator a node) is true by constru
 
 from typing import Any
 
-import numpy as np
-
-from jaxsr.trees.operators import ARITY, PAD, VARIABLE
-from jaxsr.trees.postfix import Node, Tree, fold, pack
+from jaxsr.trees.operators import ARITY, CONSTANT, PAD, VARIABLE
+from jaxsr.trees.postfix import Tree, fold, pack
 
 
 def is_valid(op: Any, needs_variable: bool = False) -> Any:
@@ -20,19 +18,6 @@ def is_valid(op: Any, needs_variable: bool = False) -> Any:
     left = (arity[..., :inner] == 2) == used[..., 1::2]
     valid = used[..., 0] & (right & left).all(-1) & (arity[..., inner:] == 0).all(-1)
     return valid & (op == VARIABLE).any(-1) if needs_variable else valid
-
-
-def to_postfix(heap: Tree, length: int | None = None) -> Tree:
-    """Spell a valid heap in postfix."""
-    if not is_valid(np.asarray(heap.op)):
-        raise ValueError("the heap breaks the arity rules")
-
-    def below(n: int) -> list[Node]:
-        if n > len(heap.op) or heap.op[n - 1] == PAD:
-            return []
-        return [*below(2 * n), *below(2 * n + 1), (heap.op[n - 1], heap.arg[n - 1])]
-
-    return pack(below(1), length)
 
 
 def from_postfix(tree: Tree, depth: int) -> Tree:
@@ -49,3 +34,16 @@ def from_postfix(tree: Tree, depth: int) -> Tree:
     (root,) = fold(tree, lambda *visited: visited)
     place(1, *root)
     return pack(nodes)
+
+
+def unfold(heap: Tree) -> Tree:
+    """One valid heap in postfix, with a constant of its own for each use. It can be traced."""
+    xp, size = heap.op.__array_namespace__(), len(heap.op)
+
+    def below(n: int) -> list[int]:
+        return [*below(2 * n), *below(2 * n + 1), n - 1] if n <= size else []
+
+    order = xp.asarray(below(1))
+    order = order[xp.argsort(heap.op[order] == PAD, stable=True)]
+    op, arg = heap.op[order], heap.arg[order]
+    return Tree(op, xp.where(op == CONSTANT, xp.cumsum(op == CONSTANT) - 1, arg).astype(arg.dtype))

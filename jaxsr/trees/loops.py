@@ -74,7 +74,7 @@ def put(arrays: Any, index: Any, values: Any) -> Any:
     )
 
 
-def gather(arrays: Any, indices: Array) -> Any:
+def gather(arrays: Any, indices: Any) -> Any:
     """`array[indices]` for each array of a pytree, with the indices clamped into range."""
     return jax.tree.map(lambda array: jnp.take(array, indices, axis=0, mode="clip"), arrays)
 

@@ -16,6 +16,8 @@ from jaxsr.trees.operators import (
     EXP,
     MULTIPLY,
     POW,
+    POWER,
+    SQRT,
     SUBTRACT,
     TRANSCENDENTAL,
     VARIABLE,
@@ -29,6 +31,7 @@ PURE, DIMENSIONAL, SCALABLE = range(3)
 class Scaling(NamedTuple):
     scalable: Bool[Array, " nodes"]
     coincidences: Int[Array, ""]  # places that hold only in the table's own units, like `1 + x`
+    ratios: Int[Array, ""]  # those among them that hold if the columns share a unit, like `1 + x/y`
 
 
 def scaling(tree: Tree, links: Links) -> Scaling:
@@ -39,18 +42,31 @@ def scaling(tree: Tree, links: Links) -> Scaling:
     leaves = jnp.where(op == CONSTANT, SCALABLE, jnp.where(op == VARIABLE, DIMENSIONAL, PURE))
     rule = jnp.select([gather(ARITY, op) == 0, is_sum, is_product, is_function], [0, 1, 2, 3], 4)
 
-    def visit(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        kinds, count = carry
+    power = jnp.where(
+        (op == POWER) | (op == SQRT), tree.arg / 2, ~gather(TRANSCENDENTAL, op)
+    ).astype("f4")
+
+    def visit(i: Array, carry: Any) -> Any:
+        kinds, degrees, count, ratios = carry
         a, b, case = take(kinds, take(links.first, i)), take(kinds, i - 1), take(rule, i)
         low, high = jnp.minimum(a, b), jnp.maximum(a, b)
         kind = lax.select_n(case, take(kinds, i), low, high, jnp.int32(PURE), a)
         odd = (high == DIMENSIONAL) & ((case == 1) | (take(op, i) == EXP))
-        return put(kinds, i, kind), count + odd
+        first, last = take(degrees, take(links.first, i)), take(degrees, i - 1)
+        product = first + jnp.where(take(op, i) == DIVIDE, -last, last)
+        degree = jnp.where(
+            case == 0, take(degrees, i), jnp.where(case == 2, product, first * take(power, i))
+        )
+        return (
+            put(kinds, i, kind),
+            put(degrees, i, degree),
+            count + odd,
+            ratios + (odd & (first == 0) & (last == 0)),
+        )
 
-    kinds, count = lax.fori_loop(
-        jnp.int32(0), links.length, visit, (leaves.astype(jnp.int32), jnp.int32(0))
-    )
-    return Scaling(kinds == SCALABLE, count)
+    start = leaves.astype(jnp.int32), (op == VARIABLE).astype("f4"), jnp.int32(0), jnp.int32(0)
+    kinds, _, count, ratios = lax.fori_loop(jnp.int32(0), links.length, visit, start)
+    return Scaling(kinds == SCALABLE, count, ratios)
 
 
 def structure_key(tree: Tree, links: Links, salts: Any = 0) -> UInt32[Array, ""]:

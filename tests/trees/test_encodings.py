@@ -1,4 +1,4 @@
-from itertools import product
+from itertools import count, product
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +8,8 @@ from hypothesis import assume, given
 
 from jaxsr.trees import heap
 from jaxsr.trees.links import link
-from jaxsr.trees.operators import ADD, EXP, PAD, VARIABLE
-from jaxsr.trees.postfix import Tree, fold, spell
+from jaxsr.trees.operators import ADD, CONSTANT, EXP, PAD, VARIABLE
+from jaxsr.trees.postfix import fold, nodes_of, spell
 from jaxsr.trees.traits import scaling, structure_key
 from tests.support import trees
 
@@ -23,8 +23,7 @@ def test_the_validity_rules_accept_exactly_the_trees_of_depth_two():
 
 def test_a_lone_operand_is_the_right_child():
     assert heap.from_postfix(spell("x0 exp"), 1).op.tolist() == [EXP, PAD, VARIABLE]
-    with pytest.raises(ValueError, match="arity"):
-        heap.to_postfix(Tree(np.array([EXP, VARIABLE, PAD]), np.zeros(3, int)))
+    assert not heap.is_valid(np.array([EXP, VARIABLE, PAD]))
 
 
 def test_the_paper_bans_a_constant_answer():
@@ -39,7 +38,8 @@ def test_heap_and_postfix_hold_the_same_tree(words):
     tree = spell(words, 40)
     (depth,) = fold(tree, lambda op, arg, below: 1 + max(below, default=-1))
     assume(0 < depth <= 9)
-    np.testing.assert_array_equal(heap.to_postfix(heap.from_postfix(tree, depth), 40), tree)
+    unfolded, counts = nodes_of(heap.unfold(heap.from_postfix(tree, depth))), count()
+    assert unfolded == [(op, next(counts) if op == CONSTANT else n) for op, n in nodes_of(tree)]
     with pytest.raises(ValueError, match="deeper"):
         heap.from_postfix(tree, depth - 1)
 

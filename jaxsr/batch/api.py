@@ -1,0 +1,150 @@
+"""`discover_batch`: a result for each of many data sets."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxsr import api
+from jaxsr.batch.jobs import Outcome
+from jaxsr.batch.stream import stream
+from jaxsr.errors import InputError
+from jaxsr.progress import display
+from jaxsr.results.result import Result
+from jaxsr.tables.columns import columns_of, labels
+from jaxsr.tables.names import find
+
+
+class Batch(list[Outcome]):
+    """A `Result` for each data set in order, or the exception that it raised.
+    `names` are theirs.
+    """
+
+    def __init__(self, outcomes: Iterable[Outcome], names: Iterable[str]) -> None:
+        super().__init__(outcomes)
+        self.names = list(names)
+
+    def table(self) -> Any:
+        """A pandas frame with a row for each data set."""
+        import pandas as pd
+
+        return pd.DataFrame(list(map(summary_row, self.names, self)))
+
+
+def discover_batch(
+    tables: Any,
+    target: Any = None,
+    *,
+    group: str | None = None,
+    shared: bool = False,
+    checkpoint: str | Path | None = None,
+    executor: Executor | None = None,
+    devices: Sequence[Any] | None = None,
+    progress: bool | None = None,
+    **keywords: Any,
+) -> Batch:
+    """`discover` on each data set, or with `time=` instead of a target, `discover_ode`.
+
+    Args:
+        tables: Any iterable of tables, a mapping of names to tables, or one table with `group`.
+        group: The column whose value says which data set a row belongs to.
+        shared: Whether to find one law for all, with constants of each data set's own.
+        checkpoint: A file that gets each result as it ends. A batch that is run again skips those.
+        executor: Any `concurrent.futures.Executor` to do the work, such as a Dask client's.
+        devices: JAX devices to map the searches over. By default all accelerators, if any.
+
+    The other keywords apply to every data set. A bad one raises; a bad data set does not.
+    """
+    ends = each_outcome(
+        tables, target, group, shared, checkpoint, executor, devices, progress, keywords
+    )
+    ordered = sorted(ends, key=lambda end: end[0])
+    return Batch((end[2] for end in ordered), (end[1] for end in ordered))
+
+
+def each_outcome(
+    tables: Any,
+    target: Any,
+    group: str | None,
+    shared: bool,
+    checkpoint: str | Path | None,
+    executor: Executor | None,
+    devices: Sequence[Any] | None,
+    progress: bool | None,
+    keywords: dict[str, Any],
+) -> Iterator[tuple[int, str, Outcome]]:
+    """Places, names and outcomes as they end, for a caller that need not keep them."""
+    if (target is None) == ("time" not in keywords):
+        raise InputError("give a target for tables, or time= for runs")
+    keywords = {k: list(v) if isinstance(v, Iterator) else v for k, v in keywords.items()}
+    keywords |= {} if target is None else {"target": target}
+    api.options_of(keywords)
+    named = _named(tables, group)
+    with display(progress) as show:
+        if shared:
+            from jaxsr.batch.shared import shared_formula
+
+            def run(some: Sequence[Any], how: dict[str, Any]) -> list[Outcome]:
+                ends = stream(_named(some, None), how, executor, devices)
+                return [end[2] for end in sorted(ends, key=lambda end: end[0])]
+
+            if keywords.get("formula") is not None:
+                raise InputError("a formula is shared already; leave out shared")
+            show(lambda: "finding a law for all groups")
+            named = list(named)
+            formula = (
+                shared_formula([table for _, table in named], keywords, run) if named else None
+            )
+            keywords = {
+                k: v for k, v in keywords.items() if k not in ("features", "guesses", "shapes")
+            } | {"formula": formula}
+        for done, end in enumerate(stream(named, keywords, executor, devices, checkpoint), 1):
+            show(f"{done:,} data sets done".__str__)
+            yield end
+
+
+def summary_row(name: str, outcome: Outcome) -> dict[str, Any]:
+    """A data set's line of the table of results."""
+    if not isinstance(outcome, Result):
+        return {"group": name, "equation": None, "error": str(outcome)}
+    row = {
+        "group": name,
+        "equation": "; ".join(outcome.equations.values()),
+        "error": None,
+        "rows": outcome.source.rows,
+        "rss": outcome.rss,
+        "mae": outcome.mae,
+        "certificate": outcome.certificate.status,
+        "rivals": len(outcome.rivals),
+    }
+    for (constant, value), std in zip(
+        outcome.constants.items(), outcome.law.uncertainty.std, strict=True
+    ):
+        label = f"constant {constant}" if constant in row else constant
+        row |= {label: value, f"{label} std": float(std)}
+    return row
+
+
+def _named(tables: Any, group: str | None) -> Iterable[tuple[str, Any]]:
+    if group is not None:
+        columns = columns_of(tables)
+        cells = columns.pop(group := find(str(group), columns))
+        if not len(cells):
+            raise InputError("the table has no rows")
+        names, places = labels(group, cells, np.arange(len(cells)))
+        rows = np.split(np.argsort(places, kind="stable"), np.cumsum(np.bincount(places))[:-1])
+        return (
+            (name, {n: c[r] for n, c in columns.items()})
+            for name, r in zip(names, rows, strict=True)
+        )
+    one = isinstance(tables, Mapping) and any(
+        isinstance(t, np.ndarray | list) and np.ndim(t) == 1 for t in tables.values()
+    )
+    if one or hasattr(tables, "columns") or isinstance(tables, str) or not np.iterable(tables):
+        raise InputError("give several tables, or one table and the column that groups its rows")
+    return (
+        (str(n), t)
+        for n, t in (tables.items() if isinstance(tables, Mapping) else enumerate(tables))
+    )

@@ -1,0 +1,71 @@
+"""A batch of tables with its searches on accelerators, and all the rest on the
+processor's cores.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jaxsr import api
+from jaxsr.batch.jobs import Job, Outcome, on_executor, portable, work
+from jaxsr.pipeline import table as pipeline
+from jaxsr.search import driver, mapped
+from jaxsr.search.cores import on_host, on_one_core
+from jaxsr.search.data import BLOCK, COLUMNS, screening_order
+from jaxsr.search.problem import Problem, pose
+
+
+def on_devices(
+    jobs: Iterable[Job],
+    keywords: dict[str, Any],
+    devices: Sequence[Any],
+    pool: Executor,
+    window: int,
+) -> Iterator[tuple[int, Outcome]]:
+    """A table that is not a plain search of up to 32 columns takes the ordinary route."""
+    options, aside = api.options_of(keywords), deque[tuple[int, Callable[[], Outcome]]]()
+    parallel = options.settings.parallel or devices[0].platform != "cpu"
+    options = options._replace(settings=replace(options.settings, parallel=False))
+
+    def posed() -> Iterator[tuple[Any, Problem]]:
+        for job in jobs:
+            try:
+                (table,), (bounds,) = api.selected(job.table, keywords)
+                data = pipeline.data_of(table, bounds, options)
+                plain = len(data.X) <= COLUMNS and np.ptp(data.y) > 0
+            except ValueError:
+                plain = False
+            if not plain:
+                aside.append((job.place, partial(work, job)))
+                continue
+            first = data.rows(screening_order(data.X, options.seed, BLOCK))
+            problem = mapped.first_block(pose(first, options.settings, options.max_evaluations))
+            yield (job.place, table, bounds), problem
+
+    def conclude(table: Any, bounds: Any, state: Any, stopped: str) -> Outcome:
+        try:
+            with on_one_core(), on_host():
+                data, limits = (
+                    pipeline.data_of(table, bounds, options),
+                    (options.time_limit, options.max_evaluations),
+                )
+                found = driver.resume(data, state, stopped, options.settings, options.seed, *limits)
+                return pipeline.conclude(table, bounds, options, found, lambda _: None).compacted()
+        except Exception as error:
+            return portable(error)
+
+    def searched() -> Iterator[tuple[int, Callable[[], Outcome]]]:
+        settings = replace(options.settings, parallel=parallel)
+        ends = mapped.search_all(posed(), settings, options.seed, options.time_limit, devices)
+        for (place, table, bounds), state, stopped in ends:
+            yield place, partial(conclude, table, bounds, state, stopped)
+            while aside:
+                yield aside.popleft()
+        yield from aside
+
+    return on_executor(lambda task: task(), searched(), pool, window)

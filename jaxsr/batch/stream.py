@@ -1,0 +1,76 @@
+"""Send each data set where it is to be searched, unless a checkpoint has its result."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from jaxsr import api
+from jaxsr.batch.jobs import Job, Outcome, on_executor, work
+from jaxsr.batch.journal import Journal
+from jaxsr.errors import InputError
+from jaxsr.results.result import Result
+
+EXECUTOR_WINDOW = 1024  # data sets handed out at a time
+
+
+def stream(
+    tables: Iterable[tuple[str, Any]],
+    keywords: dict[str, Any],
+    executor: Executor | None = None,
+    devices: Sequence[Any] | None = None,
+    checkpoint: str | Path | None = None,
+) -> Iterator[tuple[int, str, Outcome]]:
+    """Each data set's place, name and outcome, in the order in which they end."""
+    labels, kept = dict[int, tuple[str, str | None]](), deque[tuple[int, str, Outcome]]()
+    with ExitStack() as stack:
+        journal = checkpoint and stack.enter_context(closing(Journal(checkpoint, keywords)))
+
+        def jobs() -> Iterator[Job]:
+            for place, (name, table) in enumerate(tables):
+                key = journal.key(name, table) if journal else None
+                if journal and (result := journal.read(key)):
+                    kept.append((place, name, result))
+                else:
+                    labels[place] = name, key
+                    yield Job(place, table, keywords)
+
+        for place, outcome in stack.enter_context(
+            closing(_outcomes(jobs(), keywords, executor, devices))
+        ):
+            name, key = labels.pop(place)
+            if journal and isinstance(outcome, Result):
+                journal.write(key, name, outcome)
+            kept.append((place, name, outcome))
+            while kept:
+                yield kept.popleft()
+        yield from kept
+
+
+def _outcomes(
+    jobs: Iterator[Job], keywords: dict[str, Any], executor: Executor | None, devices: Any
+) -> Any:
+    numbered = ((job.place, job) for job in jobs)
+    if executor is not None:
+        if devices is not None:
+            raise InputError("give an executor or devices, not both")
+        yield from on_executor(work, numbered, executor, EXECUTOR_WINDOW)
+        return
+    import jax
+
+    from jaxsr.batch.devices import on_devices
+    from jaxsr.search.cores import blas_on_one_thread, cores
+
+    if devices is None and jax.default_backend() != "cpu":
+        devices = jax.local_devices()
+    plain = "target" in keywords and not any(
+        keywords.get(name) for name in ("formula", "guesses", "units", "shapes")
+    )
+    # A core to each data set keeps the cores busier than the lanes of one search do.
+    with blas_on_one_thread(), ThreadPoolExecutor(cores(), "jaxsr-table") as pool:
+        if devices and plain and api.options_of(keywords).settings.space is None:
+            yield from on_devices(jobs, keywords, devices, pool, 8 * cores())
+        else:
+            yield from on_executor(work, numbered, pool, 2 * cores())

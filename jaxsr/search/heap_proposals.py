@@ -1,0 +1,62 @@
+"""Proposals in a space of heaps: the paper's own, or one that was trained on behaviour."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxsr.latent.paper import vae
+from jaxsr.latent.paper.space import HeapSpace
+from jaxsr.search.archive import lowest
+from jaxsr.search.memory import PROPOSALS, Memory
+from jaxsr.search.problem import Problem
+from jaxsr.search.surrogate import acquisition, ascend
+from jaxsr.settings import Settings
+from jaxsr.trees import heap
+from jaxsr.trees.loops import gather, indices
+from jaxsr.trees.postfix import Tree
+
+SAMPLE = 8192  # of the pool
+STARTS = 1024  # points of the latent box, of which the best climb LogEI
+BOX = 3.0  # prior standard deviations
+NOISE = 0.05
+
+
+def propose(
+    problem: Problem, space: HeapSpace, memory: Memory, done: Array, key: Array, settings: Settings
+) -> tuple[Tree, Array, Array, Memory]:
+    """Trees, which of them are valid, how many are to be evaluated, and the memory of them."""
+    drawing, starting = jax.random.split(key)
+    pool, dimensions = space.latents.shape
+    draws = jax.random.uniform(drawing, (pool,), jnp.float32) + (memory.tried >= 0)
+    sample = jnp.resize(lowest(draws, min(SAMPLE, pool)), (max(min(SAMPLE, pool), PROPOSALS),))
+    chosen = sample[:PROPOSALS]
+    tokens, latents = gather((space.tokens, space.latents), chosen)
+    early = done < settings.initial
+    count = jnp.where(early, settings.initial - done, settings.batch)
+    if settings.proposals == "latent":
+        real, fitted = ~jnp.isnan(memory.score), memory.score < jnp.inf
+        # An invalid or infeasible tree is given the worst loss seen.
+        worst = jnp.max(memory.score, where=fitted, initial=-1e30)
+        log_loss = (
+            (jnp.where(fitted, memory.score, worst) - worst) / problem.task.evidence.independent / 2
+        )
+        if width := len(space.behaviour):
+            score = acquisition(memory.latents[:, :width], log_loss, real, NOISE)
+            promise = score(gather(space.latents, sample)[:, :width]) - 1e9 * (
+                memory.tried[sample] >= 0
+            )
+            chosen = jnp.where(early, chosen, sample[lowest(-promise, PROPOSALS)])
+            tokens, latents = gather((space.tokens, space.latents), chosen)
+        else:
+            score = acquisition(memory.latents, jnp.exp(log_loss), real, NOISE)
+            starts = jax.random.normal(starting, (STARTS, dimensions), jnp.float32)
+            starts = jnp.vstack([starts, memory.latents + 0.3 * starts[: len(real)]])
+            found = ascend(score, starts[lowest(-score(starts), PROPOSALS)], 30, 0.15, BOX)
+            found = found[lowest(-score(found), PROPOSALS)]
+            decoded = vae.decode(space.parameters, found).argmax(2).astype(tokens.dtype)
+            tokens, latents = jnp.where(early, tokens, decoded), jnp.where(early, latents, found)
+            chosen = jnp.where(early, chosen, pool)
+    heaps = gather(space.words, tokens)
+    tried = memory.tried.at[jnp.where(indices(PROPOSALS) < count, chosen, pool)].set(0, mode="drop")
+    valid = heap.is_valid(heaps.op, needs_variable=True)
+    return jax.vmap(heap.unfold)(heaps), valid, count, memory._replace(tried=tried, pending=latents)
