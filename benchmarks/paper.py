@@ -69,7 +69,9 @@ def both_cases(options: Any, seeds: range, **how: Any) -> dict[str, Any]:
 
 def vae(options: Any) -> Any:
     sizes, effort = (
-        ((15,), {"trees": 1024, "epochs": 2}) if options.quick else ((10, 12, 15, 20), {})
+        ((15,), {"trees": 1024, "epochs": 2})
+        if options.quick
+        else ((10, 15, 20), {"trees": 102_400})
     )
     return {size: train(2, PAPER_OPERATORS, latent=size, **effort)[1] for size in sizes}
 

@@ -1,10 +1,11 @@
-"""Rebuild the made-up data of the manual: python -m scripts.make_examples"""
+"""Rebuild the manual's made-up data and its picture: python -m scripts.make_examples"""
 
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+import jaxsr
 from benchmarks.systems import feed, table_of
 
 rng, folder = np.random.default_rng(2), Path(__file__).parents[1] / "examples"
@@ -28,3 +29,8 @@ write("tank", table_of(law, times, [0.1, 1.5, 3.5], {"F": feed}, 0.01))
 (top, K), S = rng.uniform([1, 0.3], [5, 3], (6, 2)).T[:, :, None], np.geomspace(0.1, 10, 10)
 rate = top * S / (K + S) + rng.normal(0, 0.03, (6, 10))
 write("wells", {"well": np.repeat(list("ABCDEF"), 10), "S": np.tile(S, 6), "rate": rate.ravel()})
+
+result = jaxsr.discover(folder / "enzyme.csv", "rate")
+figure = result.plot()
+figure.suptitle(repr(result))
+figure.savefig(folder.parent / "docs" / "figures" / "enzyme.png", dpi=80)

@@ -44,6 +44,10 @@ def find_each(
     rows = [lines[place] for place in sorted(lines)]
     if json:
         return jsons.dumps(rows, indent=2)
+    for row in rows:
+        # In brackets a leading minus stays text in a spreadsheet, and still parses as it is.
+        if (row["equation"] or "").startswith("-"):
+            row["equation"] = "; ".join(f"({each})" for each in row["equation"].split("; "))
     return as_csv(
         {
             name: [row.get(name) for row in rows]

@@ -29,7 +29,7 @@ from jaxsr.search.memory import PROPOSALS
 from jaxsr.search.polynomials import polynomials
 from jaxsr.search.problem import UNLIMITED, Problem, pose
 from jaxsr.search.rounds import Report, State
-from jaxsr.search.screening import BATCH, Batch, screen
+from jaxsr.search.screening import Batch, Outcome, screen
 from jaxsr.search.stand_ins import stand_ins
 from jaxsr.settings import Settings
 from jaxsr.trees.operators import VARIABLE
@@ -297,10 +297,8 @@ class _Search:
 
     def offer(self, candidates: Candidate) -> None:
         """Let more starts compete with those so far."""
-        entries = jax.device_get(self.state.archive.entries)
-        so_far = rows_of(entries.candidate, np.flatnonzero(entries.score < np.inf))
-        both = jax.tree.map(lambda *parts: np.concatenate(parts)[:BATCH], so_far, candidates)
-        self.state = self._refill(self.state, as_batch(both))
+        outcome = self._screened(as_batch(candidates))
+        self.state = stage(rounds.admit, self.state, outcome)(self.state, outcome)
 
     def widen(self, problem: Problem, deadline: float, watch: Callable[[Status], None]) -> str:
         """Go on with more rows. These rounds are dearer, and need only find what the first hid."""
@@ -308,9 +306,13 @@ class _Search:
         self.state = self._refill(self.state, as_batch(front_of(self.state.archive, self.simplest)))
         return self.run(self.settings.patience / 6, deadline, watch)
 
-    def _refill(self, state: State, batch: Any) -> State:
-        nobody = vacated(jax.device_get(state.archive.entries))
-        return self.restock(state, self.screen(self.problem.task, batch, nobody, self.effort))
+    def _refill(self, state: State, batch: Batch) -> State:
+        self.state = state
+        return self.restock(state, self._screened(batch))
+
+    def _screened(self, batch: Batch) -> Outcome:
+        nobody = vacated(jax.device_get(self.state.archive.entries))
+        return self.screen(self.problem.task, batch, nobody, self.effort)
 
     def _lane(self, lane: int) -> Report:
         problem, state = self.problem, self.state

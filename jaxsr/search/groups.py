@@ -73,7 +73,7 @@ def differences(X: np.ndarray, stand_in: Formula) -> list[Column] | None:
 
 def _exponents(count: int) -> np.ndarray:
     """Every product and ratio of two or more columns, up to as many columns as can be tried."""
-    groups = []
+    groups: list[np.ndarray] = []
     for size in range(2, count + 1):
         if len(groups) + comb(count, size) * 2 ** (size - 1) > MOST_GROUPS:
             break

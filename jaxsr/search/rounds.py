@@ -262,6 +262,13 @@ def restock(state: State, outcome: Outcome) -> State:
     )
 
 
+@jitted
+def admit(state: State, outcome: Outcome) -> State:
+    """Let a batch of further starts compete with the archive."""
+    archive = archives.merge(state.archive, outcome.survivors)
+    return state._replace(archive=archive, best=archive.entries.score[0], stalled=0 * state.stalled)
+
+
 def _key(state: State) -> Array:
     return jax.random.wrap_key_data(state.key, impl="threefry2x32")
 
