@@ -1,10 +1,15 @@
 """The other tools at their best settings, on the cores that jaxsr has."""
 
+import json
 import os
 import re
+import subprocess
 import time
 import warnings
+from functools import cache
 from itertools import product
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -108,3 +113,29 @@ def sindy(
         return np.nan_to_num(score, nan=np.inf)
 
     return min(systems.values(), key=lambda system: bic(*system))[1], time.perf_counter() - start
+
+
+def pysr(
+    environment: str, names: list[str], X: np.ndarray, y: np.ndarray, seed: int
+) -> tuple[list[str], float]:
+    """PySR's own pick after 40 iterations, and its seconds. Its process stays warm."""
+    process = _pysr_process(environment)
+    job = {"names": names, "X": X.tolist(), "y": y.tolist(), "seed": seed}
+    print(json.dumps(job), file=process.stdin, flush=True)
+    pick, seconds = json.loads(process.stdout.readline())
+    return [pick], seconds
+
+
+@cache
+def _pysr_process(environment: str) -> Any:
+    program = [
+        "micromamba",
+        "run",
+        "-p",
+        environment,
+        "python",
+        Path(__file__).with_name("pysr_peer.py"),
+    ]
+    return subprocess.Popen(
+        program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    )

@@ -2,8 +2,8 @@
 
     python -m benchmarks.recovery --tools latent operon
 
-A tool is `operon`, or jaxsr with its proposals from `latent` (the default), `prior`, `random` or
-`none`. Times are warm, and include everything from the table to the formula's text.
+A tool is `operon`, `pysr`, or jaxsr with its proposals from `latent` (the default), `prior`,
+`random` or `none`. Times are warm, and include everything from the table to the formula's text.
 """
 
 import argparse
@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.figure import Figure
 
 import jaxsr
 from benchmarks.judge import dataset, judge
-from benchmarks.peers import operon
+from benchmarks.peers import operon, pysr
 
 
 class Trial(NamedTuple):
@@ -31,7 +32,12 @@ class Trial(NamedTuple):
 def trial(tool: str, problem: dict[str, Any], seed: int, options: argparse.Namespace) -> Trial:
     """One tool on one draw of one problem's data."""
     names, X, y = dataset(problem, seed, options.rows, options.noise)
-    if tool == "operon":
+    others = np.random.default_rng(seed + 1).uniform(0.1, 5, (len(y), options.irrelevant))
+    names, X = [*names, *(f"other{k}" for k in range(options.irrelevant))], np.hstack([X, others])
+    if tool == "pysr":
+        formulas, seconds = pysr(options.pysr_environment, names, X, y, seed)
+        evaluations, proved = np.nan, False
+    elif tool == "operon":
         noise = options.noise * dataset(problem, seed, options.rows, 0.0)[2].std()
         formulas, seconds = operon(names, X, y, max(noise, 1e-6 * y.std()), seed)
         evaluations, proved = 1e6, False
@@ -48,7 +54,8 @@ def trial(tool: str, problem: dict[str, Any], seed: int, options: argparse.Names
         )
         formulas, evaluations = [result.equation], result.evaluations
         seconds, proved = time.perf_counter() - start, result.certificate.status == "proved"
-    recovered, exact, _ = max(judge(problem, formula) for formula in formulas)
+    wider = problem | {"variables": dict.fromkeys(names, (0.1, 5)) | problem["variables"]}
+    recovered, exact, _ = max(judge(wider, formula) for formula in formulas)
     return Trial(recovered, exact, seconds, evaluations, proved, formulas[0])
 
 
@@ -60,12 +67,15 @@ def main(arguments: list[str] | None = None) -> None:
         "--tools",
         nargs="+",
         default=["latent"],
-        choices=["latent", "prior", "random", "none", "operon"],
+        choices=["latent", "prior", "random", "none", "operon", "pysr"],
     )
     add("--seeds", type=int, default=3)
     add("--first-seed", type=int, default=0)
     add("--rows", type=int, default=200)
     add("--noise", type=float, default=0.01, help="as a share of the target's spread")
+    add("--irrelevant", type=int, default=0, help="further columns that the law does not use")
+    add("--pysr-environment", metavar="FOLDER", help="made by micromamba")
+    add("--plot", type=Path, metavar="FILE.png", help="draw recovery against wall time")
     add("--time-limit", type=float)
     add("--max-evaluations", type=int)
     add("--certify", action="store_true", help="prove the constants too, and count the proofs")
@@ -76,7 +86,7 @@ def main(arguments: list[str] | None = None) -> None:
 
     trials: dict[str, list[Trial]] = {tool: [] for tool in options.tools}
     for tool in trials:
-        trial(tool, problems[0], 0, options)
+        print(f"{tool}: {trial(tool, problems[0], 0, options).seconds:.1f} s for its first call")
     for problem in problems:
         for seed in seeds:
             for tool, done in trials.items():
@@ -97,6 +107,25 @@ def main(arguments: list[str] | None = None) -> None:
             f"| {np.mean(seconds):.2f} | {np.median(evaluations):,.0f} "
             f"| {sum(proved) if options.certify else ''} |"
         )
+    if options.plot:
+        plot(trials, options.plot)
+
+
+def plot(trials: dict[str, list[Trial]], path: Path) -> None:
+    axes = Figure((6, 3.6), layout="constrained").subplots()
+    times = np.geomspace(0.03, 60, 300)
+    for tool, done in trials.items():
+        ends = [each.seconds if each.recovered else np.inf for each in done]
+        axes.semilogx(
+            times,
+            100 * np.mean(np.c_[ends] <= times, axis=0),
+            label=tool.replace("latent", "jaxsr"),
+        )
+    axes.set(
+        xlabel="warm seconds for a run", ylabel="runs that ended with the law, %", ylim=(0, 102)
+    )
+    axes.legend()
+    axes.figure.savefig(path, dpi=100)
 
 
 if __name__ == "__main__":

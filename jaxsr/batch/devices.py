@@ -37,15 +37,15 @@ def on_devices(
             try:
                 (table,), (bounds,) = api.selected(job.table, keywords)
                 data = pipeline.data_of(table, bounds, options)
-                plain = len(data.X) <= COLUMNS and np.ptp(data.y) > 0
-            except ValueError:
-                plain = False
+                if plain := len(data.X) <= COLUMNS and np.ptp(data.y) > 0:
+                    first = data.rows(screening_order(data.X, options.seed, BLOCK))
+                    problem = pose(first, options.settings, options.max_evaluations)
+            except Exception:
+                plain = False  # the ordinary route reports it
             if not plain:
                 aside.append((job.place, partial(work, job)))
                 continue
-            first = data.rows(screening_order(data.X, options.seed, BLOCK))
-            problem = mapped.first_block(pose(first, options.settings, options.max_evaluations))
-            yield (job.place, table, bounds), problem
+            yield (job.place, table, bounds), mapped.first_block(problem)
 
     def conclude(table: Any, bounds: Any, state: Any, stopped: str) -> Outcome:
         try:

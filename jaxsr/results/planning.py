@@ -76,7 +76,7 @@ def plan(
     for name, given in (ranges or {}).items():
         column = find(str(name), [*names, *([dynamics.time] if dynamics else [])])
         ends = _ends(column, given)
-        if column in names:
+        if dynamics is None or column != dynamics.time:
             box[names.index(column)] = ends
         elif not (duration := float(np.ptp(ends) or ends[0])) > 0:
             raise InputError(f"the range of {column!r} must be longer than 0")
@@ -132,6 +132,8 @@ def _run(
         """The inputs at the start of each of `count` legs, when `of` legs make the run."""
         parts = np.split(point[n:], np.cumsum(levels))[:-1]
         values = [p[np.minimum(np.arange(count) * len(p) // of, len(p) - 1)] for p in parts]
+        if dynamics.time in names:
+            values[names.index(dynamics.time) - n] = (np.arange(count) + 0.5) * duration / of
         return np.reshape(values, (len(levels), count))
 
     def separate(points: np.ndarray) -> np.ndarray:
@@ -148,6 +150,7 @@ def _run(
 
     point, gains = _maximise(separate, laws, np.repeat(box, [1] * n + levels, axis=0), 40)
     inputs = dict(zip(names[n:], profiles(point, samples, samples - 1), strict=True))
+    inputs.pop(dynamics.time, None)
     conditions = dict(zip(names, point[:n].tolist(), strict=False))
     conditions |= {name: float(inputs[name][0]) for name in dynamics.conditions}
     return Experiment(conditions, gains, np.linspace(0, duration, samples), inputs)

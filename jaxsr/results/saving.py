@@ -101,6 +101,8 @@ def _check(saved: _Saved, version: Any) -> None:
     ]
     if version != VERSION or any(a.shape != s and (a.size or math.prod(s)) for a, s in shapes):
         raise ValueError("its parts do not fit together")
+    if not {*source.symbols} <= {*source.offered} or (dynamics and columns < targets):
+        raise ValueError("a column is missing")
     if not all(symbol.isidentifier() for symbol in source.symbols.values()):
         raise ValueError("a symbol is not a name")
     for formula, trees in [

@@ -9,8 +9,8 @@ from jaxsr.dynamics import signals
 from jaxsr.errors import InputError
 from jaxsr.results.records import Dynamics, Source
 from jaxsr.tables.columns import as_array, columns_of, numbers
-from jaxsr.tables.experiments import Timeline, input_cubics, timeline
 from jaxsr.tables.names import find, matches
+from jaxsr.tables.timelines import Timeline, input_cubics, timeline
 from jaxsr.trees.operators import VARIABLE
 from jaxsr.trees.postfix import Formula
 

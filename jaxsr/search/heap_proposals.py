@@ -18,7 +18,9 @@ from jaxsr.trees.postfix import Tree
 SAMPLE = 8192  # of the pool
 STARTS = 1024  # points of the latent box, of which the best climb LogEI
 BOX = 3.0  # prior standard deviations
-NOISE = 0.05
+NOISE, BEHAVIOUR_NOISE = 0.05, 0.5  # behaviour on random probes says only so much of one table
+NEAR_BEST = 0.05  # in log loss
+SAME = 0.3  # the distance within which two trees behave alike, so that one fit serves for both
 
 
 def propose(
@@ -41,10 +43,12 @@ def propose(
             (jnp.where(fitted, memory.score, worst) - worst) / problem.task.evidence.independent / 2
         )
         if width := len(space.behaviour):
-            score = acquisition(memory.latents[:, :width], log_loss, real, NOISE)
-            promise = score(gather(space.latents, sample)[:, :width]) - 1e9 * (
-                memory.tried[sample] >= 0
-            )
+            # Many trees fit nearly as well as the best, so differences among those are magnified.
+            excess = jnp.log(log_loss - jnp.min(log_loss, where=real, initial=0) + NEAR_BEST)
+            seen, points = memory.latents[:, :width], gather(space.latents, sample)[:, :width]
+            squares = (points**2).sum(1)[:, None] + (seen**2).sum(1) - 2 * points @ seen.T
+            again = (memory.tried[sample] >= 0) | ((squares < SAME**2) & real).any(1)
+            promise = acquisition(seen, excess, real, BEHAVIOUR_NOISE)(points) - 1e4 * again
             chosen = jnp.where(early, chosen, sample[lowest(-promise, PROPOSALS)])
             tokens, latents = gather((space.tokens, space.latents), chosen)
         else:

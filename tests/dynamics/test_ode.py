@@ -11,6 +11,9 @@ import jaxsr
 from benchmarks.reactors import COLUMNS, SATURATING, standing
 from benchmarks.systems import CASE_B, case_b, solve, table_of, unseen_feed, verdict
 from jaxsr.cli import main
+from jaxsr.dynamics.clipping import unclipped
+from jaxsr.dynamics.smoothing import Smoothed
+from jaxsr.tables.experiments import select_runs
 
 CHAIN = {"A": "-k1*A", "B": "k1*A - k2*B"}
 TIMES = np.array([0, 0.3, 0.7, 1.5, 2, 3.5, 5, 8])
@@ -230,3 +233,23 @@ def test_the_command_saves_a_system_and_simulates_new_runs(tmp_path, monkeypatch
     np.testing.assert_allclose(
         table["C"], [0.2, 1, level + (0.2 - level) * np.exp(-4 - k), np.exp(-k / 2)]
     )
+
+
+def test_a_law_may_use_the_time_itself():
+    t = np.linspace(0, 2, 21)
+    result = jaxsr.discover_ode({"t": t, "x": np.exp(-0.8 * t**2)}, "t", formula={"x": "-k*t*x"})
+    np.testing.assert_allclose(result.simulate([1, 3], [1])[:, 0], [1, np.exp(-6.4)], rtol=1e-6)
+
+
+def test_readings_clipped_at_zero_are_restored_but_a_real_absence_is_not():
+    t, rng = np.linspace(0, 10, 200), np.random.default_rng(0)
+    noise = rng.normal(0, 0.05, (2, 200))
+    table = {
+        "t": t,
+        "gone": np.maximum(np.exp(-3 * t) + noise[0], 0),
+        "late": (t > 5) * (t - 4 + noise[1]),
+    }
+    runs = select_runs(table, "t", None, (), None, None, (), None, None).runs
+    Y = unclipped(runs, Smoothed(runs, False, False)).Y
+    assert abs(Y[50:, 0].mean()) < table["gone"][50:].mean() / 2
+    assert Y[:, 1].tolist() == table["late"].tolist()

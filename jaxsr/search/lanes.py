@@ -1,0 +1,147 @@
+"""One search on the processor: its compiled stages, with a round's lanes spread over the cores."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxsr.fitting.levenberg import SCREEN
+from jaxsr.search import rounds
+from jaxsr.search.archive import Candidate, vacated
+from jaxsr.search.compiled import clock, stage
+from jaxsr.search.data import Data
+from jaxsr.search.finalists import (
+    as_batch,
+    formula_of,
+    front_of,
+    numeric,
+)
+from jaxsr.search.memory import PROPOSALS
+from jaxsr.search.problem import Problem, pose
+from jaxsr.search.rounds import Report, State
+from jaxsr.search.screening import Batch, Outcome, screen
+from jaxsr.settings import Settings
+from jaxsr.trees.postfix import Formula, Tree, nodes_of, pack
+
+
+class Status(NamedTuple):
+    evaluations: int
+    best: Callable[[], Formula]
+    reports: list[Report]  # of the round that has just ended
+
+
+def posed_on_host(
+    data: Data, settings: Settings, budget: int | None, starts: Candidate | None
+) -> Problem:
+    problem = pose(data, settings, budget)
+    if data.outer and starts:
+        levels = starts.constants[0, data.outer.constants :][: len(problem.sizes)]
+        problem = problem._replace(sizes=np.log(np.abs(levels) + (levels == 0)))
+    return jax.device_put(problem)
+
+
+class Search:
+    """`rounds.init` and `rounds.step`, with each lane's stages called from a thread of its own."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        space: Any,
+        settings: Settings,
+        seed: int,
+        mapper: Callable[..., Any],
+        starts: Candidate | None = None,
+        first: Problem | None = None,
+    ) -> None:
+        self.problem, self.settings, self.mapper = problem, settings, mapper
+        self.space, self.effort = space, jax.device_put(numeric(SCREEN))
+        key = rounds.key_of(seed)
+        compiled = partial(stage, settings=settings)
+        begin = compiled(rounds.begin, first or problem, self.space, key)
+        state, batch = begin.shapes
+        self.refit: Callable[[Formula], Formula] | None = None
+        waited = []
+        if settings.edit_lanes:
+            self.ask_edits = compiled(rounds.ask_edits, problem, state, np.int32(0))
+            waited.append(self.ask_edits)
+        self.screen = stage(
+            screen,
+            problem.task,
+            batch,
+            state.archive.entries,
+            self.effort,
+            settings=settings.for_fits,
+        )
+        self.ask_proposals = compiled(rounds.ask_proposals, problem, self.space, state)
+        report = Report(batch, self.screen.shapes, state.memory)
+        self.tell = compiled(rounds.tell, state, [report] * (settings.edit_lanes + 1))
+        self.restock = stage(rounds.restock, state, report.outcome)
+        for each in (*waited, self.ask_proposals, self.tell):
+            each.ready()
+        state, batch = begin(first or problem, self.space, key)
+        batch = as_batch(starts) if starts and not first else batch
+        self.simplest, self.state = jax.device_get(batch.candidate), self._refill(state, batch)
+        if starts and first:
+            self.offer(starts)
+
+    def run(self, patience: float, deadline: float, watch: Callable[[Status], None]) -> str:
+        """Do rounds, and say what stopped them."""
+        while True:
+            done, stalled, late = (
+                int(self.state.evaluations),
+                float(self.state.stalled),
+                clock() >= deadline,
+            )
+            if why := rounds.stop(done, int(self.problem.budget), stalled, patience, late):
+                return why
+            reports = list(self.mapper(self._lane, range(self.settings.edit_lanes + 1)))
+            self.state = state = self.tell(self.state, reports)
+            watch(
+                Status(
+                    int(state.evaluations), partial(formula_of, state.archive.entries, 0), reports
+                )
+            )
+
+    def offer(self, candidates: Candidate) -> None:
+        """Let more starts compete with those so far."""
+        outcome = self._screened(as_batch(candidates))
+        self.state = stage(rounds.admit, self.state, outcome)(self.state, outcome)
+
+    def widen(self, problem: Problem, deadline: float, watch: Callable[[Status], None]) -> str:
+        """Go on with more rows. These rounds are dearer, and need only find what the first hid."""
+        self.problem = problem
+        self.state = self._refill(self.state, as_batch(front_of(self.state.archive, self.simplest)))
+        return self.run(self.settings.patience / 6, deadline, watch)
+
+    def _refill(self, state: State, batch: Batch) -> State:
+        self.state = state
+        return self.restock(state, self._screened(batch))
+
+    def _screened(self, batch: Batch) -> Outcome:
+        nobody = vacated(jax.device_get(self.state.archive.entries))
+        return self.screen(self.problem.task, batch, nobody, self.effort)
+
+    def _lane(self, lane: int) -> Report:
+        problem, state = self.problem, self.state
+        if lane == 0:
+            batch, memory = self.ask_proposals(problem, self.space, state)
+            batch = batch if self.refit is None else _refitted(batch, self.refit)
+        else:
+            batch, memory = self.ask_edits(problem, state, np.int32(lane - 1))
+        outcome = self.screen(problem.task, batch, state.archive.entries, self.effort)
+        outcome.score.block_until_ready()
+        return Report(batch, outcome, memory)
+
+
+def _refitted(batch: Batch, refit: Callable[[Formula], Formula]) -> Batch:
+    """The batch with each proposal, in all its starts, as `refit` returns it."""
+    batch = jax.tree.map(np.array, batch)
+    (op, arg), constants, _ = batch.candidate
+    for place in np.flatnonzero(batch.wanted[:PROPOSALS]):
+        tree, values, _ = refit(Formula(Tree(op[place], arg[place]), np.asarray(constants[place])))
+        if len(tree.op) <= op.shape[1] and len(values) <= constants.shape[1]:
+            op[place::PROPOSALS], arg[place::PROPOSALS] = pack(nodes_of(tree), op.shape[1])
+            constants[place::PROPOSALS, : len(values)] = values
+    return batch
