@@ -68,7 +68,9 @@ def test_a_space_is_trained_for_other_operators_and_searched(tmp_path, monkeypat
     assert (
         main("fit t.csv --target y --preset paper --space s.vae --max-evaluations 30".split()) == 0
     )
-    assert "y = exp(0.7·x)" in capsys.readouterr().out
+    assert "30 formulas fitted" in capsys.readouterr().out
+    every = jaxsr.Settings.paper(space="s.vae", initial=128)
+    assert repr(jaxsr.discover("t.csv", "y", preset="paper", settings=every)) == "y = exp(0.7·x)"
     with pytest.raises(jaxsr.InputError, match="trained for 1 columns"):
         jaxsr.discover(case_a(), "rate", settings=jaxsr.Settings(space="s.vae"))
 

@@ -90,4 +90,6 @@ def _losses(X: Array, probes: Array, draws: Array, tree: Tree) -> Array:
         matrix = tangents @ tangents.T + 1e-6 * jnp.eye(len(tangents))
         return jnp.sum(probes**2, axis=1) - jnp.sum(along * jnp.linalg.solve(matrix, along), axis=0)
 
-    return jnp.log(jnp.clip(map_over(left, draws).min(axis=0).ravel() / ROWS, 0, 2) + NOISE)
+    return jnp.log(
+        jnp.clip(jnp.fmin(map_over(left, draws), 2 * ROWS).min(axis=0).ravel() / ROWS, 0, 2) + NOISE
+    )

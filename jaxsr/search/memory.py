@@ -29,7 +29,7 @@ class Memory(NamedTuple):
 def forget(space: Space | HeapSpace, nodes: int, dtype: Any) -> Memory:
     """A memory of nothing."""
     heaps = isinstance(space, HeapSpace)
-    count, width = (HEAPS_REMEMBERED, space.latents.shape[1]) if heaps else (REMEMBERED, 0)
+    count, width = (HEAPS_REMEMBERED, space.latents.shape[1]) if heaps else (REMEMBERED, 1)
     words, latents = jnp.zeros((count, nodes), jnp.int32), jnp.zeros((count, width), jnp.float32)
     tried, score = jnp.full(len(space.tokens), -1, jnp.int32), jnp.full(count, jnp.nan, dtype)
     return Memory(Tree(words, words), score, tried, latents, latents[:PROPOSALS])

@@ -47,11 +47,12 @@ def listed(names: Iterable[str] | str | None, headers: Collection[str]) -> list[
 
 
 def matches(name: str, headers: Collection[str]) -> list[str]:
-    """`name` itself, or else the headers like it but for case and spaces, or else for a unit."""
+    """`name`, or else the headers like it but for case and spaces, or for a unit, or its symbol."""
     if name in headers:
         return [name]
     alike = [header for header in headers if _spaced(header) == _spaced(name)]
-    return alike or [h for h in headers if _spaced(_UNIT.sub("", h)) == _spaced(name)]
+    alike = alike or [h for h in headers if _spaced(_UNIT.sub("", h)) == _spaced(name)]
+    return alike or [header for header in headers if header == _identifier(name)]
 
 
 def unit_in(header: str) -> str | None:

@@ -32,7 +32,8 @@ def test_the_pools_latents_belong_to_the_shipped_weights():
 def test_latent_distance_follows_behaviour_on_other_probes():
     tokens = fresh_laws(800)
     with jax.enable_x64(True):
-        labels = label(tokens, np.full(len(tokens), 1 / len(tokens)), vae.BEHAVIOUR, seed=5)
+        trees = jax.vmap(to_tree, (0, None))(tokens, np.arange(4))
+        labels = label(trees, 4, np.full(len(tokens), 1 / len(tokens)), vae.BEHAVIOUR, seed=5)
     latents = np.asarray(encode(space.load().parameters, tokens)[0])
 
     def agreement(points):
