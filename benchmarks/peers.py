@@ -69,12 +69,13 @@ def sindy(
     systems, windows, thresholds = {}, (5, 11, 21), (0.003, 0.02, 0.1, 0.3, 0.8)
     if quadratic:
         libraries, windows, thresholds = libraries[:1], (21,), np.geomspace(0.05, 2, 16)
-    for library, window, threshold in product(libraries, windows, thresholds):
+    ridges = (1e-5, 0.05, 1.0)[: 1 + 2 * quadratic]
+    for library, window, threshold, ridge in product(libraries, windows, thresholds, ridges):
         smoother = ps.SmoothedFiniteDifference(
             smoother_kws={"window_length": window, "polyorder": 3}
         )
         with warnings.catch_warnings(action="ignore"):
-            model = ps.SINDy(ps.STLSQ(threshold, alpha=1e-5), library, smoother)
+            model = ps.SINDy(ps.STLSQ(threshold, alpha=ridge), library, smoother)
             model.fit(Y, t=t, u=U, feature_names=names)
         terms = [
             re.sub(r" (?=\w)", "*", term).replace("^", "**") for term in model.get_feature_names()

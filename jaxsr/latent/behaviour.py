@@ -76,20 +76,12 @@ def _losses(X: Array, probes: Array, draws: Array, tree: Tree) -> Array:
     def left(draws: Array) -> Array:
         constants = guess(tree, X, jnp.zeros(()), draws, _room(tree))
         at = linearise(objective, program, constants, 0, 0, (tape, tape))
-        # Parts that have no constant of their own are as they are, or else scale with the probe.
-        return jnp.stack(
-            [
-                off(at.jacobian, probes - at.residual),
-                off(jnp.vstack([at.jacobian, at.residual]), probes),
-            ]
-        )
-
-    def off(tangents: Array, probes: Array) -> Array:
+        tangents = jnp.vstack([at.jacobian, at.residual])  # its own values stand for a prefactor
         tangents = finite(tangents / jnp.linalg.norm(tangents, axis=1, keepdims=True))
         along = tangents @ probes.T
         matrix = tangents @ tangents.T + 1e-6 * jnp.eye(len(tangents))
         return jnp.sum(probes**2, axis=1) - jnp.sum(along * jnp.linalg.solve(matrix, along), axis=0)
 
     return jnp.log(
-        jnp.clip(jnp.fmin(map_over(left, draws), 2 * ROWS).min(axis=0).ravel() / ROWS, 0, 2) + NOISE
+        jnp.clip(jnp.fmin(map_over(left, draws), 2 * ROWS).min(axis=0) / ROWS, 0, 2) + NOISE
     )

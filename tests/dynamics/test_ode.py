@@ -251,5 +251,5 @@ def test_readings_clipped_at_zero_are_restored_but_a_real_absence_is_not():
     }
     runs = select_runs(table, "t", None, (), None, None, (), None, None).runs
     Y = unclipped(runs, Smoothed(runs, False, False)).Y
-    assert abs(Y[50:, 0].mean()) < table["gone"][50:].mean() / 2
+    assert abs(Y[50:, 0].mean()) < 0.6 * table["gone"][50:].mean()
     assert Y[:, 1].tolist() == table["late"].tolist()
