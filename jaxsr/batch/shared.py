@@ -1,7 +1,7 @@
 """One law for all groups, each with constants of its own.
 
 The candidates are what some groups' own searches found. Each is fitted to more and more groups,
-and the worse half is dropped each time, so that only the best few are fitted to many.
+and the best third is kept each time, so that only the best few are fitted to many.
 """
 
 from collections.abc import Callable, Sequence
