@@ -63,7 +63,7 @@ def test_the_limit_on_evaluations_is_met_exactly(limit):
 
 def test_the_time_limit_is_read_off_the_clock(monkeypatch):
     clock = iter(range(1000))
-    monkeypatch.setattr(driver, "monotonic", lambda: next(clock))
+    monkeypatch.setattr(compiled, "monotonic", lambda: next(clock))
     statuses = []
     found = driver.run(
         Data(np.array(list(TABLE.values())), RATE), jaxsr.Settings(), 0, 3.5, None, statuses.append
