@@ -8,6 +8,7 @@ from jaxsr.errors import InputError
 Source = Literal["latent", "prior", "random", "none"]
 NAMED_SPACES = ("plain", "behaviour")
 PAPER_OPERATORS = ("+", "-", "*")
+SIMULATION_STEPS = 200_000
 
 
 @dataclass(frozen=True)

@@ -84,7 +84,7 @@ def each_outcome(
     named = _named(tables, group)
     with display(progress) as show:
         if shared:
-            from jaxsr.batch.shared import shared_formula
+            from jaxsr.batch.shared import shared_law
 
             def run(some: Sequence[Any], how: dict[str, Any]) -> list[Outcome]:
                 ends = stream(_named(some, None), how, executor, devices)
@@ -94,12 +94,8 @@ def each_outcome(
                 raise InputError("a formula is shared already; leave out shared")
             show(lambda: "finding a law for all groups")
             named = list(named)
-            formula = (
-                shared_formula([table for _, table in named], keywords, run) if named else None
-            )
-            keywords = {
-                k: v for k, v in keywords.items() if k not in ("features", "guesses", "shapes")
-            } | {"formula": formula}
+            if named:
+                keywords = shared_law([table for _, table in named], keywords, run)
         for done, end in enumerate(stream(named, keywords, executor, devices, checkpoint), 1):
             show(f"{done:,} data sets done".__str__)
             yield end

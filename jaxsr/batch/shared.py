@@ -23,25 +23,25 @@ NODE_COST = 2.0
 Run = Callable[[Sequence[Any], dict[str, Any]], list[Outcome]]
 
 
-def shared_formula(tables: Sequence[Any], keywords: dict[str, Any], run: Run) -> Any:
-    """The law as a `formula` with named constants."""
+def shared_law(tables: Sequence[Any], keywords: dict[str, Any], run: Run) -> dict[str, Any]:
+    """The keywords that fit the law to a group, under the noise by which it was chosen."""
     order = np.random.default_rng(keywords.get("seed", 0)).permutation(len(tables))[:JUDGED]
-    quick, tables = keywords | {"certify": False}, [tables[place] for place in order]
-    searched = run(tables[:SEARCHED], quick)
+    quick, tables = {"certify": False}, [tables[place] for place in order]
+    searched = run(tables[:SEARCHED], keywords | quick)
     results = [outcome for outcome in searched if isinstance(outcome, Result)]
     if not results:
         raise InputError(f"no group could be searched: {searched[0]}")
     laws, scores = _candidates(results), dict[int, float]()
-    quick = {k: v for k, v in quick.items() if k not in ("features", "guesses", "shapes")}
+    keywords = {k: v for k, v in keywords.items() if k not in ("features", "guesses", "shapes")}
     if keywords.get("sigma") is None and 2 * sum(r.noise == "proportional" for r in results) > len(
         results
     ):
-        quick["sigma"] = "proportional"
+        keywords["sigma"] = "proportional"
     left, done = list(range(len(laws))), 0
     while done < len(tables) and (len(left) > 1 or not done):
         groups = tables[done : done + max(done, 2)]
         table = np.array(
-            [[*map(_score, run(groups, quick | {"formula": laws[k][0]}))] for k in left]
+            [[*map(_score, run(groups, keywords | quick | {"formula": laws[k][0]}))] for k in left]
         )
         # A group that no law can be fitted to says nothing of any.
         for k, score in zip(
@@ -52,7 +52,7 @@ def shared_formula(tables: Sequence[Any], keywords: dict[str, Any], run: Run) ->
             sorted(left, key=scores.__getitem__)[: max(len(left) // 3, 3)],
             done + len(groups),
         )
-    return laws[left[0]][0]
+    return keywords | {"formula": laws[left[0]][0]}
 
 
 def _candidates(results: list[Result]) -> list[tuple[Any, int]]:

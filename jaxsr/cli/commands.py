@@ -14,7 +14,6 @@ from jaxsr.tables.columns import numbers
 from jaxsr.tables.files import read_table
 from jaxsr.tables.names import find, matches
 from jaxsr.tables.selection import SHAPES
-from jaxsr.trees.operators import VARIABLE
 from jaxsr.writing import replaced
 
 
@@ -60,8 +59,7 @@ def predict(
 ) -> str:
     check_outputs([output], [model, file])
     result = jaxsr.load(model)
-    tree = result.law.formula.tree
-    used = [name for k, name in enumerate(result.symbols) if k in tree.arg[tree.op == VARIABLE]]
+    used = [[*result.symbols][k] for k in result.law.formula.columns]
     table = read_table(file, used[0] if used else "", sheet)
     names = [f"d{name}/dt" for name in result.targets] if result.dynamics else result.targets
     values = dict(zip(names, result.predict(table).reshape(-1, len(names)).T, strict=True))

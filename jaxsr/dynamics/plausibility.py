@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxsr.trees.operators import CODE, VARIABLE
+from jaxsr.trees.operators import CODE
 from jaxsr.trees.postfix import Formula
 
 # On the scale of chi-squared, where 6 is odds of twenty to one.
@@ -24,7 +24,7 @@ def implausibility(formula: Formula, states: Sequence[int], X: np.ndarray) -> fl
     shares = np.clip(rng.uniform(-0.5, 1, (len(X), 64)), 0, 1)
     drains = boundless = False
     for state, rate in zip(states, formula.each(), strict=True):
-        if amounts[[state, *rate.tree.arg[rate.tree.op == VARIABLE]]].all():
+        if amounts[[state, *rate.columns]].all():
             usual = np.abs(rate(X, X.shape[1])).max()
             empty = high * np.where(np.arange(len(X))[:, None] == state, 1e-9, shares + 1e-9)
             drains |= bool(np.any(~(rate(empty, 64) >= -1e-3 * usual)))

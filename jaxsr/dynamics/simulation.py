@@ -7,9 +7,9 @@ import numpy as np
 from jaxsr.dynamics.integration import Legs, Solver
 from jaxsr.dynamics.signals import shortened
 from jaxsr.errors import SimulationError
+from jaxsr.settings import SIMULATION_STEPS
 from jaxsr.trees.postfix import Formula
 
-STEPS = 200_000
 FEWEST_LEGS = 64  # a leg has a step limit of its own, so a run of few legs is cut into more
 
 
@@ -20,7 +20,7 @@ def integrate(
     inputs: np.ndarray,
     firsts: np.ndarray,
     starts: np.ndarray,
-    budget: int = STEPS,
+    budget: int = SIMULATION_STEPS,
     stiff: bool = False,
 ) -> np.ndarray:
     """The states at each time, as (times, states). Runs begin at `firsts`, from `starts`."""

@@ -1,5 +1,7 @@
 """Levenberg-Marquardt on the constants of one candidate, with one sweep each way an iteration."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -7,7 +9,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from jaxsr.fitting.linearisation import Program, finite, gram, linearise, solve
-from jaxsr.fitting.objective import Objective
+from jaxsr.fitting.objective import Bounds, Objective
 from jaxsr.trees.interpreter import Tape, blank_tape
 from jaxsr.trees.links import last_use, nearest_above, product_head
 from jaxsr.trees.loops import choose, gather, indices
@@ -21,6 +23,7 @@ class Effort(NamedTuple):
     tolerance: Any = 2e-5  # stop when a step promises less than this share of the loss
     impatience: Any = 0.04  # more of that share for each e-fold by which the loss misses the goal
     softness: Any = 1e-3  # absolute loss is quadratic within this share of the mean residual
+    damping: Any = 1e-5  # of the first step
 
 
 SCREEN = Effort()
@@ -33,15 +36,24 @@ class Fit(NamedTuple):
     iterations: Int[Array, ""]
 
 
-class _Point(NamedTuple):
+class Point(NamedTuple):
+    """The loss and its normal equations at some constants."""
+
     constants: Array
     loss: Array
     gram: Array
     gradient: Array
 
 
+class Unknowns(NamedTuple):
+    bounds: Bounds
+    width: Int[Array, ""]  # how many are in use
+    outermost: Bool[Array, " constants"]  # those that are fitted first
+    prefactor_of: Bool[Array, "constants constants"] | None = None
+
+
 class _State(NamedTuple):
-    best: _Point
+    best: Point
     trial: Array
     damping: Array
     settling: Array
@@ -59,21 +71,16 @@ def fit(
     goal: Any = jnp.inf,
 ) -> Fit:
     """Minimise the loss within the bounds. A fit that stalls far above `goal` is dropped early."""
-    bounds, size = objective.bounds, len(start)
-    outermost, prefactor_of = _roles(program, size, objective.reserved)
-    start = jnp.where(bounds.free, jnp.clip(start, bounds.lower, bounds.upper), start)
-    zero = jnp.zeros((), start.dtype)
-    empty = _Point(start, zero, jnp.zeros((size, size), start.dtype), jnp.zeros_like(start))
 
-    def measure(constants: Array, tapes: tuple[Tape, Tape]) -> tuple[_Point, Any]:
-        def add(block: Array, carry: tuple[_Point, Any]) -> tuple[_Point, Any]:
+    def measure(constants: Array, tapes: tuple[Tape, Tape]) -> tuple[Point, Any]:
+        def add(block: Array, carry: tuple[Point, Any]) -> tuple[Point, Any]:
             total, tapes = carry
             at = linearise(objective, program, constants, noise, block, tapes)
             residual, jacobian, loss = at.residual, at.jacobian, at.residual @ at.residual
             if objective.absolute:
                 weight = absolute_weights(residual, effort.softness)
                 residual, jacobian, loss = residual * weight, jacobian * weight, abs(residual).sum()
-            total = _Point(
+            total = Point(
                 constants,
                 total.loss + loss,
                 gram(jacobian, program.width, total.gram),
@@ -81,7 +88,29 @@ def fit(
             )
             return total, (at.values, at.adjoints)
 
-        return lax.fori_loop(jnp.int32(0), objective.blocks, add, (empty, tapes))
+        return lax.fori_loop(jnp.int32(0), objective.blocks, add, (_empty(constants), tapes))
+
+    roles = _roles(program, len(start), objective.reserved)
+    unknowns = Unknowns(objective.bounds, program.width, *roles)
+    tape = blank_tape(program.tree, objective.X[0])
+    # Reweighting bounds the absolute loss from above, so its steps fall short.
+    stretch = 1.7 if objective.absolute else 1.0
+    best, iterations = descend(measure, start, tape, unknowns, effort, goal, stretch)
+    return Fit(best.constants, best.loss, iterations)
+
+
+def descend(
+    measure: Callable[[Array, tuple[Tape, Tape]], tuple[Point, Any]],
+    start: Float[Array, " constants"],
+    tape: Tape,
+    unknowns: Unknowns,
+    effort: Effort,
+    goal: Any,
+    stretch: float = 1.0,
+) -> tuple[Point, Array]:
+    """The best point and the iterations. `measure` passes on the tapes that it writes to."""
+    bounds, width, outermost, prefactor_of = unknowns
+    start = jnp.where(bounds.free, jnp.clip(start, bounds.lower, bounds.upper), start)
 
     def iterate(state: _State) -> _State:
         point, tapes = measure(state.trial, state.tapes)
@@ -91,7 +120,8 @@ def fit(
         # little. One step puts them right, or one for every dozen digits by which they are off.
         settling = state.settling & (point.loss < 1e-20 * state.best.loss)
         raised = jnp.maximum(state.damping, 1e-10) * jnp.where(state.damping > 1e-3, 8, 32)
-        damping = jnp.where(state.settling, 1e-5, jnp.where(better, state.damping / 8, raised))
+        damping = jnp.where(better, state.damping / 8, raised)
+        damping = jnp.where(state.settling, effort.damping, damping)
 
         pressed = jnp.where(
             best.gradient > 0, best.constants <= bounds.lower, best.constants >= bounds.upper
@@ -99,12 +129,10 @@ def fit(
         moving = bounds.free & ~pressed & (outermost | ~settling)
         matrix = jnp.where(moving[:, None] & moving, best.gram, 0)
         ridge = jnp.maximum(jnp.where(settling, 0, damping), 50 * jnp.finfo(start.dtype).eps)
-        step = -solve(matrix, best.gradient[:, None], ridge, program.width)[:, 0]
+        step = -solve(matrix, best.gradient[:, None], ridge, width)[:, 0]
         promise = -step @ (2 * best.gradient + best.gram @ step)
 
-        if objective.absolute:
-            # Reweighting bounds the loss from above, so its steps fall short.
-            step *= jnp.where(better & ~settling, 1.7, 1)
+        step *= jnp.where(better & ~settling, stretch, 1)
         trial = _move(best.constants, step, matrix, prefactor_of)
         trial = jnp.where(moving, jnp.clip(trial, bounds.lower, bounds.upper), best.constants)
         behind = jnp.maximum(jnp.log(best.loss / goal), 0)
@@ -112,13 +140,18 @@ def fit(
         done = ~(best.loss < jnp.inf) | (~settling & ~(promise > wanted))
         return _State(best, trial, damping, settling, state.iteration + 1, done, tapes)
 
-    tape = blank_tape(program.tree, objective.X[0])
-    nowhere, yes = empty._replace(loss=zero + jnp.inf), jnp.array(True)
-    state = _State(nowhere, start, zero, yes, jnp.int32(0), ~yes, (tape, tape))
+    empty, yes = _empty(start), jnp.array(True)
+    nowhere = empty._replace(loss=empty.loss + jnp.inf)
+    state = _State(nowhere, start, empty.loss, yes, jnp.int32(0), ~yes, (tape, tape))
     state = lax.while_loop(
         lambda state: ~state.done & (state.iteration < effort.iterations), iterate, state
     )
-    return Fit(state.best.constants, state.best.loss, state.iteration)
+    return state.best, state.iteration
+
+
+def _empty(constants: Array) -> Point:
+    zeros = partial(jnp.zeros, dtype=constants.dtype)
+    return Point(constants, zeros(()), zeros(2 * constants.shape), zeros(constants.shape))
 
 
 def absolute_weights(residual: Array, softness: Any) -> Array:
@@ -144,11 +177,13 @@ def _roles(
     return outermost & own, pairs & own[:, None] & own
 
 
-def _move(constants: Array, step: Array, matrix: Array, prefactor_of: Array) -> Array:
+def _move(constants: Array, step: Array, matrix: Array, prefactor_of: Array | None) -> Array:
     """Take a step, following the curved valley between a prefactor and its exponent.
 
     In `k*exp(-E/T)` most of a step in k only offsets the step in E, and that part is exact as a
     factor where it is poor as a sum. This centres the exponential without changing the formula.
     """
+    if prefactor_of is None:
+        return constants + step
     offset = finite(-(jnp.where(prefactor_of, matrix, 0) @ step) / jnp.diagonal(matrix))
     return (constants + step - offset) * jnp.exp(finite(offset / constants))

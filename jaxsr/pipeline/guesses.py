@@ -9,14 +9,15 @@ from jaxsr.errors import InputError
 from jaxsr.fitting.given import Fitting
 from jaxsr.search.archive import Candidate
 from jaxsr.search.data import Data, noise_weights
+from jaxsr.search.finalists import as_candidates, fits_in
 from jaxsr.search.known import fit_globally
 from jaxsr.settings import Settings
 from jaxsr.tables.formulas import parse_guess
-from jaxsr.trees.operators import CONSTANT, DIVIDE, INTEGER, NUMBER, OPERATORS, SUBTRACT
-from jaxsr.trees.postfix import Formula, Node, node, nodes_of, pack, rewrite, stack
+from jaxsr.trees.operators import CONSTANT, INTEGER, NUMBER, OPERATORS
+from jaxsr.trees.postfix import Formula, Node, node, rewrite
+from jaxsr.trees.tabulation import RESPELT
 
 MOST = 64
-_RESPELT = {SUBTRACT: "-1 * +", DIVIDE: "^-1 *"}
 
 
 def texts_of(guesses: Any, target: str, symbols: Mapping[str, str]) -> list[tuple[str, bool]]:
@@ -42,7 +43,7 @@ def candidates(
     texts: Sequence[tuple[str, bool]], names: list[str], data: Data, settings: Settings, seed: int
 ) -> Candidate | None:
     """Named constants are fitted first. A number is a constant's starting value."""
-    trees, values = [], []
+    formulas = []
     for text, written in texts:
         formula = parse_guess(text, names)
         if count := len(formula.constants):
@@ -55,15 +56,8 @@ def candidates(
         unusable = {OPERATORS[op].name for op in formula.tree.op if OPERATORS[op].arity} - {
             *data.operators
         }
-        if (
-            not unusable
-            and formula.size <= settings.nodes
-            and len(formula.constants) <= settings.constants
-        ):
-            trees.append(pack(nodes_of(formula.tree), settings.nodes))
-            values.append(
-                np.pad(formula.constants, (0, settings.constants - len(formula.constants)))
-            )
+        if not unusable and fits_in(formula, settings):
+            formulas.append(formula)
         elif written:
             cause = (
                 f"uses {min(unusable)}, which is not among the operators"
@@ -71,16 +65,15 @@ def candidates(
                 else "is too long for the search"
             )
             raise InputError(f"the guess {text!r} {cause}")
-    rest: Any = np.array(values), np.full(len(trees), data.proportional, np.int32)
-    return Candidate(stack(trees), *rest) if trees else None
+    return as_candidates(formulas, data.proportional, settings)
 
 
 def _as_the_search_spells(formula: Formula) -> Formula:
     constants = formula.constants.tolist()
 
     def change(op: int, arg: int, operands: list[list[Node]]) -> list[Node] | None:
-        if op in _RESPELT:
-            return [*operands[0], *operands[1], *map(node, _RESPELT[op].split())]
+        if op in RESPELT:
+            return [*operands[0], *operands[1], *map(node, " ".join(RESPELT[op]).split())]
         if op == NUMBER or (op == INTEGER and abs(arg) != 1):
             constants.append(formula.numbers[arg] if op == NUMBER else arg)
             return [(CONSTANT, len(constants) - 1)]

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
@@ -36,7 +35,7 @@ from jaxsr.results.result import Result
 from jaxsr.results.rivals import rivals_among
 from jaxsr.search.cores import blas_on_one_thread, on_host
 from jaxsr.search.known import polish
-from jaxsr.search.redundancy import fix, merge_redundant
+from jaxsr.search.redundancy import merge_redundant
 from jaxsr.tables.experiments import Experiments
 from jaxsr.trees.postfix import Formula, join, of_trees, split
 
@@ -97,7 +96,12 @@ class _Conclusion:
             own = [*part.template.names] if part.template else []
             if part.template:
                 regression = part.regression(options[place], self.search.weak, False)
-                options[place] = _merged(options[place], regression, own, merged, self.options.seed)
+                formula, bodies, _, cost = options[place]
+                regression, fixed, (formula, *bodies) = merge_redundant(
+                    regression, own, [formula, *bodies], self.options.seed
+                )
+                options[place] = Option(formula, bodies, regression.bounds, cost)
+                own, merged = [name for name in own if name not in fixed], merged | fixed
             names.append([*own, *islice(spare, len(options[place].formula.constants) - len(own))])
         final, entrant = self._finish(winner, options)
         certificate, starts = self._certify(entrant.options, names)
@@ -201,20 +205,6 @@ class _Conclusion:
             errors = from_linear(linear, formula.constants, others[place].bounds, False, False)
             rivals.append(Rival(formula, deltas[place], errors.covariance))
         return Alternatives(front_of(answer, misfit(winner), entries), rivals)
-
-
-def _merged(
-    option: Option, fitting: Any, names: list[str], merged: dict[str, int], seed: int
-) -> Option:
-    """The option without its redundant constants, whose names move from `names` to `merged`."""
-    fitting, fixed = merge_redundant(fitting, seed)
-    formulas = [option.formula, *option.bodies]
-    for place, value in fixed:
-        if place < len(names):
-            merged[names.pop(place)] = value
-        formulas = [each._replace(tree=fix(each.tree, place, value)) for each in formulas]
-    formula, *bodies = (each._replace(constants=fitting.formula.constants) for each in formulas)
-    return Option(formula, bodies, fitting.bounds, option.cost)
 
 
 def result_of(

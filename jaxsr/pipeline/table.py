@@ -28,7 +28,7 @@ from jaxsr.search.cores import on_host
 from jaxsr.search.data import Data, noise_weights
 from jaxsr.search.driver import Found
 from jaxsr.search.finalists import Finalists, has_no_pole
-from jaxsr.search.redundancy import fix, merge_redundant
+from jaxsr.search.redundancy import merge_redundant
 from jaxsr.search.shapes import Shapes
 from jaxsr.tables.selection import Selection
 from jaxsr.trees.postfix import Formula, spell
@@ -70,13 +70,10 @@ def conclude(
     limits = all_bounds(formula, *bounds)
     fitting = Fitting(formula, data.X, data.y, finalists.weights, data.absolute, limits)
     names = [*template.names] if template else []
-    taken, merged = {*names, *table.symbols.values()}, {}
+    taken, merged = {*names, *table.symbols.values()}, dict[str, int]()
     if template is not None:
-        fitting, fixed = merge_redundant(fitting, options.seed)
-        for place, value in fixed:
-            if place < len(names):
-                merged[names.pop(place)] = value
-            bodies = [body._replace(tree=fix(body.tree, place, value)) for body in bodies]
+        fitting, merged, bodies = merge_redundant(fitting, names, bodies, options.seed)
+        names = [name for name in names if name not in merged]
     names += islice(spare_names(taken), len(fitting.formula.constants) - len(names))
 
     certificate = Certificate("skipped", "not asked for")

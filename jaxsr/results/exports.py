@@ -8,7 +8,7 @@ from typing import Any
 from jaxsr.errors import InputError
 from jaxsr.results import printing
 from jaxsr.tables.names import find
-from jaxsr.trees.operators import SEARCHABLE, VARIABLE
+from jaxsr.trees.operators import SEARCHABLE
 from jaxsr.trees.postfix import Formula, compute
 
 _ESCAPES = {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
@@ -89,7 +89,7 @@ def by_column(formula: Formula, symbols: dict[str, str], given: Any) -> list[Any
         if len(given) != len(symbols):
             raise InputError(f"give one for each of {', '.join(symbols)}, in order or by name")
         return list(given)
-    used, keys = formula.tree.arg[formula.tree.op == VARIABLE], {str(key): key for key in given}
+    used, keys = formula.columns, {str(key): key for key in given}
     return [
         given[keys[symbol if symbol in keys else find(header, keys)]] if place in used else "unused"
         for place, (header, symbol) in enumerate(symbols.items())

@@ -8,7 +8,6 @@ from jaxsr.dynamics.runs import Runs
 from jaxsr.tables.columns import columns_of, numbers
 from jaxsr.tables.experiments import select_runs
 from jaxsr.tables.names import find
-from jaxsr.trees.operators import VARIABLE
 
 if TYPE_CHECKING:
     from jaxsr.results.result import Result
@@ -73,7 +72,7 @@ def _curve(axes: Any, result: "Result", rows: Any, k: int) -> tuple[Any, Any]:
     """The law along the column that moves it most, with the others held at their middle."""
     law, (low, high) = result.law.formula.each()[k], result.source.ranges.T
     middle = np.nanmedian(rows[0], axis=1) if rows and len(low) else (low + high) / 2
-    used = np.unique(law.tree.arg[law.tree.op == VARIABLE]).tolist()
+    used = law.columns
 
     def along(column: int, values: np.ndarray) -> list[Any]:
         return [values if place == column else level for place, level in enumerate(middle)]

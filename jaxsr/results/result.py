@@ -13,16 +13,14 @@ from jaxsr.results.description import describe
 from jaxsr.results.printing import pretty, python, spreadsheet
 from jaxsr.results.records import Alternatives, Dynamics, Entry, Law, Quality, Rival, Source
 from jaxsr.results.summary import summary
+from jaxsr.settings import SIMULATION_STEPS
 from jaxsr.tables.columns import columns_of, numbers
 from jaxsr.tables.names import find, matches
-from jaxsr.trees.operators import VARIABLE
 from jaxsr.trees.postfix import Formula, nodes_of
 from jaxsr.writing import replaced
 
 if TYPE_CHECKING:
     from jaxsr.results.planning import Experiment
-
-STEPS = 200_000
 
 
 class Result:
@@ -122,14 +120,14 @@ class Result:
                     f"{len(offered)}: {', '.join(offered)}"
                 )
             columns = dict(zip(layouts[len(columns)], columns.values(), strict=True))
-        tree, rows = formula.tree, len(next(iter(columns.values()), ()))
-        needed = {int(i): find(headers[i], columns) for i in tree.arg[tree.op == VARIABLE]}
+        rows = len(next(iter(columns.values()), ()))
+        needed = {i: find(headers[i], columns) for i in formula.columns}
         values = {i: numbers(name, columns[name]) for i, name in needed.items()}
         predicted = [each(values, rows) for each in formula.each()]
         return predicted[0] if self._single else np.column_stack(predicted)
 
     def simulate(
-        self, t: Any, initial: Any, inputs: Any = None, *, max_steps: int = STEPS
+        self, t: Any, initial: Any, inputs: Any = None, *, max_steps: int = SIMULATION_STEPS
     ) -> np.ndarray:
         """Integrate a differential equation. The result is (times, states).
 
@@ -149,7 +147,9 @@ class Result:
             self.law.formula, self.source, self._dynamics(), t, initial, inputs, max_steps
         )
 
-    def simulate_table(self, table: Any, *, max_steps: int = STEPS) -> dict[str, np.ndarray]:
+    def simulate_table(
+        self, table: Any, *, max_steps: int = SIMULATION_STEPS
+    ) -> dict[str, np.ndarray]:
         """Integrate each run of a table like the one that was fitted, from its first row."""
         from jaxsr.results.simulating import simulate_table
 
@@ -264,7 +264,7 @@ class Result:
             f.each()[place]
             for f in (self.law.formula, *(e[0] for e in (*self.rivals, *self.front)))
         ]
-        missing = [[k for k in f.tree.arg[f.tree.op == VARIABLE] if not names[k]] for f in laws]
+        missing = [[k for k in f.columns if not names[k]] for f in laws]
         if missing[0]:
             raise InputError(
                 f"the earlier law needs {[*self.symbols][missing[0][0]]!r}, "

@@ -11,7 +11,6 @@ from jaxsr.results.records import Dynamics, Source
 from jaxsr.tables.columns import as_array, columns_of, numbers
 from jaxsr.tables.names import find, matches
 from jaxsr.tables.timelines import Timeline, input_cubics, timeline
-from jaxsr.trees.operators import VARIABLE
 from jaxsr.trees.postfix import Formula
 
 
@@ -80,7 +79,7 @@ def simulate_table(
 
 def _used(formula: Formula, source: Source) -> list[str]:
     """The inputs that the law reads."""
-    read = formula.tree.arg[formula.tree.op == VARIABLE]
+    read = formula.columns
     return [name for k, name in enumerate(source.symbols) if k >= len(source.targets) and k in read]
 
 

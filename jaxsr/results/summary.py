@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxsr.results.printing import pretty, short
-from jaxsr.trees.operators import VARIABLE
 from jaxsr.trees.postfix import Formula
 
 if TYPE_CHECKING:
@@ -43,8 +42,8 @@ def summary(result: "Result") -> str:
 
 def legend(result: "Result") -> list[str]:
     """What the unknown functions are, and which columns the renamed symbols stand for."""
-    tree, names = result.law.formula.tree, list(result.symbols.values())
-    used = {names[i] for i in tree.arg[tree.op == VARIABLE]}
+    names = list(result.symbols.values())
+    used = {names[i] for i in result.law.formula.columns}
     lines = [f"{name} = {pretty(body, names)}" for name, body in result.law.functions.items()]
     return lines + [
         f"{symbol} is {header!r}"

@@ -20,7 +20,8 @@ from jaxsr.search.finalists import (
 from jaxsr.search.lanes import Search, Status, posed_on_host
 from jaxsr.search.polynomials import polynomials
 from jaxsr.search.problem import UNLIMITED, Problem, pose
-from jaxsr.search.regrouping import in_doubt, regroup
+from jaxsr.search.products.stage import generations, search_products
+from jaxsr.search.regrouping import regroup
 from jaxsr.search.rounds import State
 from jaxsr.search.stand_ins import stand_ins
 from jaxsr.settings import Settings
@@ -59,8 +60,7 @@ def run(
         search.refit, deadline = refit, clock() + (np.inf if time_limit is None else time_limit)
         try:
             with blas_on_one_thread():
-                if guesses is not None:
-                    search.offer(guesses)
+                search.offer(guesses)
                 stopped = search.run(settings.patience, deadline, watch)
                 if stopped == "converged" and settings.edit_lanes:
                     stopped = _go_on(search, sample, posed, seed, deadline, watch)
@@ -78,7 +78,9 @@ def _go_on(
         sample.outer is None and settings.space is None and int(search.problem.budget) == UNLIMITED
     )
     if plain and settings.linear_starts and {"+", "/"} <= {*sample.operators}:
-        stopped = regroup(search, sample.rows(slice(BLOCK)), seed, *until)
+        for further in (search_products, regroup):
+            if stopped == "converged":
+                stopped = further(search, sample.rows(slice(BLOCK)), seed, *until)
     wider = len(sample.y) > BLOCK and stopped == "converged"
     return search.widen(posed(sample), *until) if wider else stopped
 
@@ -97,7 +99,7 @@ def resume(
     simplest: Any = stack([spell("c0", settings.nodes)]), level, np.zeros(1, np.int32)
     sample = data.rows(screening_order(data.X, seed, SEARCH_ROWS))
     first = sample.rows(slice(BLOCK))
-    if stopped == "converged" and (len(data.y) > BLOCK or in_doubt(state, first)):
+    if stopped == "converged" and (len(data.y) > BLOCK or generations(state, first)):
         with spread() as mapper:
             posed = partial(posed_on_host, settings=settings, budget=max_evaluations, starts=None)
             search = Search(posed(first), spaces.load(), settings, seed, mapper)
@@ -138,12 +140,9 @@ def survey(
         search = Search(problem, space_of(data, settings), settings, seed, mapper, starts, plain)
         began = clock()
         with blas_on_one_thread():
-            for candidates in (
-                polynomials(data, settings) if settings.linear_starts and not data.outer else None,
-                known,
-            ):
-                if candidates is not None:
-                    search.offer(candidates)
+            if settings.linear_starts and not data.outer:
+                search.offer(polynomials(data, settings))
+            search.offer(known)
             stopped = search.run(
                 settings.patience, began + (np.inf if time_limit is None else time_limit), watch
             )

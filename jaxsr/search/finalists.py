@@ -1,5 +1,6 @@
 """From the archive to the answer: fit the front to every row, and choose among it."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +18,7 @@ from jaxsr.search.screening import BATCH, SURVIVORS, Batch, screen
 from jaxsr.settings import Settings
 from jaxsr.trees.loops import jitted
 from jaxsr.trees.operators import SEARCHABLE
-from jaxsr.trees.postfix import Formula, nodes_of, pack
+from jaxsr.trees.postfix import Formula, nodes_of, pack, stack
 
 BEYOND = 20.0  # by how much a finalist may cost more than the best
 MOST_DISCOUNT = 8.0
@@ -114,6 +115,21 @@ def as_batch(candidates: Candidate) -> Batch:
     places: Any = np.arange(BATCH, dtype=np.uint32)
     padded = rows_of(candidates, np.minimum(places, count - 1))
     return Batch(padded, places < count, places < 0, places)
+
+
+def as_candidates(formulas: Iterable[Formula], noise: Any, settings: Settings) -> Candidate | None:
+    """Those of the formulas that are short enough for the search, if any is."""
+    kept = [each for each in formulas if fits_in(each, settings)]
+    if not kept:
+        return None
+    trees = stack([pack(nodes_of(each.tree), settings.nodes) for each in kept])
+    values: Any = [np.pad(f.constants, (0, settings.constants - len(f.constants))) for f in kept]
+    rest: Any = np.array(values), np.full(len(kept), noise, np.int32)
+    return Candidate(trees, *rest)
+
+
+def fits_in(formula: Formula, settings: Settings) -> bool:
+    return formula.size <= settings.nodes and len(formula.constants) <= settings.constants
 
 
 def formula_of(scored: Scored, place: int) -> Formula:

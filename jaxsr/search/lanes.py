@@ -104,10 +104,17 @@ class Search:
                 )
             )
 
-    def offer(self, candidates: Candidate) -> None:
-        """Let more starts compete with those so far."""
+    def offer(self, candidates: Candidate | None) -> None:
+        """Let more starts, if there are any, compete with those so far."""
+        if candidates is None:
+            return
         outcome = self._screened(as_batch(candidates))
         self.state = stage(rounds.admit, self.state, outcome)(self.state, outcome)
+
+    def count(self, evaluations: Any) -> None:
+        """Add fits that were made for this search elsewhere."""
+        total: Any = np.int32(int(self.state.evaluations) + int(evaluations))
+        self.state = self.state._replace(evaluations=total)
 
     def widen(self, problem: Problem, deadline: float, watch: Callable[[Status], None]) -> str:
         """Go on with more rows. These rounds are dearer, and need only find what the first hid."""

@@ -3,6 +3,8 @@
 A constant that only this table fails to determine is kept, and marked by its uncertainty.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from jaxsr.fitting.given import Fitting
@@ -14,12 +16,17 @@ from jaxsr.trees.postfix import Formula, Node, Tree, rewrite
 _NEUTRAL = {ADD: 0, SUBTRACT: 0, MULTIPLY: 1, DIVIDE: 1}
 
 
-def merge_redundant(fitting: Fitting, seed: int) -> tuple[Fitting, list[tuple[int, int]]]:
-    """Fix redundant constants at 0 or 1, the last first. Also return each one's place and value."""
-    fixed: list[tuple[int, int]] = []
+def merge_redundant(
+    fitting: Fitting, names: Sequence[str], others: Sequence[Formula], seed: int
+) -> tuple[Fitting, dict[str, int], list[Formula]]:
+    """Fix redundant constants at 0 or 1, the last first, also in `others` that share them.
+
+    The first constants have `names`, and those of them that were fixed come back with their values.
+    """
+    named: dict[str, int] = {}
     count, rank = len(fitting.formula.constants), generic_rank(fitting.formula, fitting.X)
     for place in reversed(range(count)):
-        if rank is None or count - len(fixed) == rank:
+        if rank is None or len(fitting.formula.constants) == rank:
             break
         for value in (0, 1):
             fewer = _without(fitting, place, value)
@@ -34,9 +41,11 @@ def merge_redundant(fitting: Fitting, seed: int) -> tuple[Fitting, list[tuple[in
                 <= (1 + 1e-7) * fitting.loss(fitting.formula.constants) + fitting.tolerance
             ):
                 fitting = fewer.at(constants)
-                fixed.append((place, value))
+                named |= dict.fromkeys(names[place : place + 1], value)
+                others = [each._replace(tree=fix(each.tree, place, value)) for each in others]
                 break
-    return fitting, fixed
+    constants = fitting.formula.constants
+    return fitting, named, [each._replace(constants=constants) for each in others]
 
 
 def fix(tree: Tree, place: int, value: int) -> Tree:

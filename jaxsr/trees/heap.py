@@ -7,7 +7,7 @@ A node holds one code, so Eq. 1 (at most one operator a node) is true by constru
 from typing import Any
 
 from jaxsr.trees.operators import ARITY, CONSTANT, PAD, VARIABLE
-from jaxsr.trees.postfix import Tree, fold, pack
+from jaxsr.trees.postfix import Tree
 
 
 def is_valid(op: Any, needs_variable: bool = False) -> Any:
@@ -18,22 +18,6 @@ def is_valid(op: Any, needs_variable: bool = False) -> Any:
     left = (arity[..., :inner] == 2) == used[..., 1::2]
     valid = used[..., 0] & (right & left).all(-1) & (arity[..., inner:] == 0).all(-1)
     return valid & (op == VARIABLE).any(-1) if needs_variable else valid
-
-
-def from_postfix(tree: Tree, depth: int) -> Tree:
-    """Lay one tree out in a heap of `2**(depth + 1) - 1` nodes."""
-    nodes = [(PAD, 0)] * (2 ** (depth + 1) - 1)
-
-    def place(n: int, op: int, arg: int, operands: list[Any]) -> None:
-        if n > len(nodes):
-            raise ValueError(f"the tree is deeper than {depth}")
-        nodes[n - 1] = op, arg
-        for child, operand in zip((2 * n + 1, 2 * n), reversed(operands), strict=False):
-            place(child, *operand)
-
-    (root,) = fold(tree, lambda *visited: visited)
-    place(1, *root)
-    return pack(nodes)
 
 
 def unfold(heap: Tree) -> Tree:

@@ -104,6 +104,11 @@ class Formula(NamedTuple):
     def size(self) -> int:
         return int(np.sum(self.tree.op != PAD))
 
+    @property
+    def columns(self) -> list[int]:
+        """The columns that it reads, in order."""
+        return sorted(set(self.tree.arg[self.tree.op == VARIABLE].tolist()))
+
     def each(self) -> list["Formula"]:
         """A formula for each tree, with all the constants."""
         return [self._replace(tree=tree) for tree in split(self.tree)]

@@ -20,7 +20,7 @@ from jaxsr.trees.operators import (
 from jaxsr.trees.postfix import Formula, Node, Tree, node, nodes_of, pack, rewrite
 
 OF_A_BASE = 1  # as the argument of `log`: it may be minus infinity, since zero has powers
-_RESPELT = {SUBTRACT: ("-1 *", "+"), DIVIDE: ("^-1", "*")}
+RESPELT = {SUBTRACT: ("-1 *", "+"), DIVIDE: ("^-1", "*")}  # the inverse, and the joint
 
 
 def varies(nodes: list[Node]) -> bool:
@@ -52,8 +52,8 @@ def tabulate(formula: Formula, X: np.ndarray) -> tuple[Tree, np.ndarray]:
         if not any(map(varies, operands)):
             return None
         a, b = operands[0], operands[-1]
-        if op in _RESPELT:
-            inverse, joint = _RESPELT[op]
+        if op in RESPELT:
+            inverse, joint = RESPELT[op]
             return [*settled(a), *settled([*b, *map(node, inverse.split())]), node(joint)]
         if op != POW:
             return [*chain(*map(settled, operands)), (op, arg)]

@@ -119,6 +119,15 @@ def test_one_law_is_found_for_groups_that_are_each_too_small_to_show_it(tmp_path
     np.testing.assert_allclose(frame[["c1", "c2"]], truth, rtol=0.3)
 
 
+def test_a_shared_law_is_fitted_under_the_noise_that_chose_it():
+    rng, x = np.random.default_rng(0), np.geomspace(0.1, 100, 30)
+    groups = [{"x": x, "y": k * x**2 * rng.normal(1, 0.05, 30)} for k in (1, 2, 3)]
+    batch = jaxsr.discover_batch(groups, "y", shared=True, certify=False)
+    assert [result.noise for result in batch] == ["proportional"] * 3
+    expected = [np.mean(group["y"] / x**2) for group in groups]
+    np.testing.assert_allclose([r.predict({"x": [1]})[0] for r in batch], expected, rtol=0.01)
+
+
 def test_runs_are_batched_too_on_any_executor():
     runs = {
         k: table_of({"x": f"-{k}*x**2"}, [np.linspace(0, 4, 30)], [2], noise=0.004) for k in (1, 3)

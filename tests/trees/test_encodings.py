@@ -9,9 +9,23 @@ from hypothesis import assume, given
 from jaxsr.trees import heap
 from jaxsr.trees.links import link
 from jaxsr.trees.operators import ADD, CONSTANT, EXP, PAD, VARIABLE
-from jaxsr.trees.postfix import fold, nodes_of, spell
+from jaxsr.trees.postfix import fold, nodes_of, pack, spell
 from jaxsr.trees.traits import scaling, structure_key
 from tests.support import trees
+
+
+def as_heap(tree, depth):
+    """Lay one tree out in a heap of `2**(depth + 1) - 1` nodes."""
+    nodes = [(PAD, 0)] * (2 ** (depth + 1) - 1)
+
+    def place(n, op, arg, operands):
+        nodes[n - 1] = op, arg
+        for child, operand in zip((2 * n + 1, 2 * n), reversed(operands), strict=False):
+            place(child, *operand)
+
+    (root,) = fold(tree, lambda *visited: visited)
+    place(1, *root)
+    return pack(nodes)
 
 
 def test_the_validity_rules_accept_exactly_the_trees_of_depth_two():
@@ -22,12 +36,12 @@ def test_the_validity_rules_accept_exactly_the_trees_of_depth_two():
 
 
 def test_a_lone_operand_is_the_right_child():
-    assert heap.from_postfix(spell("x0 exp"), 1).op.tolist() == [EXP, PAD, VARIABLE]
+    assert as_heap(spell("x0 exp"), 1).op.tolist() == [EXP, PAD, VARIABLE]
     assert not heap.is_valid(np.array([EXP, VARIABLE, PAD]))
 
 
 def test_the_paper_bans_a_constant_answer():
-    constant, line = (heap.from_postfix(spell(words), 1).op for words in ("c0 c1 +", "c0 x0 +"))
+    constant, line = (as_heap(spell(words), 1).op for words in ("c0 c1 +", "c0 x0 +"))
     assert heap.is_valid(constant)
     assert not heap.is_valid(constant, needs_variable=True)
     assert heap.is_valid(line, needs_variable=True)
@@ -38,10 +52,8 @@ def test_heap_and_postfix_hold_the_same_tree(words):
     tree = spell(words, 40)
     (depth,) = fold(tree, lambda op, arg, below: 1 + max(below, default=-1))
     assume(0 < depth <= 9)
-    unfolded, counts = nodes_of(heap.unfold(heap.from_postfix(tree, depth))), count()
+    unfolded, counts = nodes_of(heap.unfold(as_heap(tree, depth))), count()
     assert unfolded == [(op, next(counts) if op == CONSTANT else n) for op, n in nodes_of(tree)]
-    with pytest.raises(ValueError, match="deeper"):
-        heap.from_postfix(tree, depth - 1)
 
 
 @given(trees(leaves=4), trees(leaves=4))

@@ -1,0 +1,179 @@
+"""Skeletons and their edits: a new leaf in a sum or a factor, another power or function, a cut.
+
+A skeleton is a sum of terms. A term is a leaf or 1, times factors. Only one spelling of each is
+made.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from jaxsr.search.products.fits import LEAVES, NODES
+from jaxsr.trees.operators import COST
+from jaxsr.trees.postfix import Node, Tree, node, pack
+
+ONE, NEW = -1, LEAVES  # in place of a leaf's number: no leaf, and the leaf that an edit brings
+
+
+class Factor(NamedTuple):
+    function: str  # in postfix words; empty for a plain bracket or column
+    inside: "Sum | int"  # or the number of a variable
+    power: float = 1
+
+
+class Term(NamedTuple):
+    leaf: int
+    factors: tuple[Factor, ...] = ()
+
+
+Sum = tuple[Term, ...]
+Sizes = tuple[float, ...]  # typical values of the new leaf, one for each start
+
+_ALONE, _BRACKET = (Term(NEW),), (Term(ONE), Term(NEW))
+EXPM1, LOG1P = "exp -1 +", "1 + log"
+FACTORS: dict[Factor, Sizes] = {
+    Factor("", _BRACKET): (0.4, -0.4, -1.0),
+    Factor("", _BRACKET, -1): (0.7, -0.3, 2.0),
+    Factor("", _BRACKET, 2): (0.5, -1.0),
+    Factor("", _BRACKET, -2): (0.5, -0.3),
+    Factor("", _BRACKET, 0.5): (1.0, -0.4),
+    Factor("", _BRACKET, -0.5): (1.0, -0.4),
+    Factor("exp", _ALONE): (-1.0, -0.5, 0.7),
+    Factor("log", _ALONE): (3.0, 1.0),
+    Factor(LOG1P, _ALONE): (1.5,),
+    Factor("sin", _ALONE): (0.8, 2.0),
+    Factor("cos", _ALONE): (0.8, 2.0),
+    Factor(EXPM1, _ALONE): (-1.0, 1.0),
+    Factor(EXPM1, _ALONE, -1): (1.0,),
+}
+POWERS = (1, -1, 2, -2, 0.5, -0.5, 1.5, -1.5)
+FUNCTION_POWERS = (1, -1, 2, -2)
+FUNCTIONS = ("exp", "log", "sin", "cos", EXPM1, LOG1P)
+KEPT: Sizes = (1.0,)
+
+
+class Child(NamedTuple):
+    skeleton: Sum
+    origins: tuple[int, ...]  # each leaf's number in the parent, or NEW
+    sizes: Sizes
+    nodes: tuple[Node, ...]
+    tree: Tree
+    cost: float
+
+
+@lru_cache(maxsize=128)
+def children(parent: Sum, fixed: tuple[Factor, ...], allowed: frozenset[int]) -> list[Child]:
+    """The parent itself and all its edits. `fixed` are the factors that need no leaf."""
+    found = (finished(*edit) for edit in [(parent, KEPT), *_of_sum(parent, fixed)])
+    return [
+        c
+        for c in found
+        if 0 < len(c.origins) <= LEAVES
+        and len(c.nodes) <= NODES
+        and all(t.leaf != ONE for t in c.skeleton)
+        and allowed.issuperset(op for op, _ in c.nodes)
+    ]
+
+
+def _of_sum(terms: Sum, fixed: Sequence[Factor]) -> Iterator[tuple[Sum, Sizes]]:
+    yield (*terms, Term(NEW)), (0.2, -0.2, 0.5, -0.5)
+    if len(terms) > 1 and all(term.leaf != ONE for term in terms):
+        # The first leaf comes out of a bracket, so that the whole sum can be raised or multiplied.
+        bracket = Factor("", (terms[0]._replace(leaf=ONE), *terms[1:]))
+        for term, sizes in _of_term(Term(terms[0].leaf, (bracket,)), fixed, False):
+            yield (term,), sizes
+    for place, term in enumerate(terms):
+        others = terms[:place] + terms[place + 1 :]
+        if others and others != (Term(ONE),):
+            yield others, KEPT
+        for edited, sizes in _of_term(term, fixed, True):
+            if edited != Term(ONE) or (others and edited not in others):
+                yield (*others, edited), sizes
+
+
+def _of_term(term: Term, fixed: Sequence[Factor], deep: bool) -> Iterator[tuple[Term, Sizes]]:
+    leaf, factors = term
+    for factor, sizes in [
+        *FACTORS.items(),
+        *((each, KEPT) for each in fixed if each not in factors),
+    ]:
+        bare = not factors and factor == Factor("", _BRACKET)
+        if not bare and (factor.function != "exp" or all(f.function != "exp" for f in factors)):
+            yield Term(leaf, (*factors, factor)), sizes
+    for place, factor in enumerate(factors):
+        others = factors[:place] + factors[place + 1 :]
+        if deep:
+            yield Term(leaf, others), KEPT
+        for edited, sizes in _of_factor(factor, fixed, deep):
+            yield Term(leaf, (*others, edited)), sizes
+
+
+def _of_factor(
+    factor: Factor, fixed: Sequence[Factor], deep: bool
+) -> Iterator[tuple[Factor, Sizes]]:
+    function, inside, power = factor
+    for other in () if function == "exp" else FUNCTION_POWERS if function else POWERS:
+        if other != power:
+            yield factor._replace(power=other), KEPT
+    if isinstance(inside, int) or not deep:
+        return
+    argument = tuple(term for term in inside if term != Term(ONE))
+    for name in FUNCTIONS:
+        if name != function:
+            yield Factor(name, argument), KEPT
+    for other in POWERS[1:6] if function else ():
+        yield Factor("", (Term(ONE), *argument), other), KEPT
+    for edited, sizes in _of_sum(inside, fixed):
+        if function or len(edited) > 1:
+            yield factor._replace(inside=edited), sizes
+
+
+def finished(skeleton: Sum, sizes: Sizes = KEPT) -> Child:
+    """In order, with its leaves numbered as they come, and spelt in postfix."""
+    origins: list[int] = []
+    words: list[str] = []
+
+    def write(terms: Sum) -> Sum:
+        written = []
+        for place, (leaf, factors) in enumerate(sorted(terms, key=_shape)):
+            if leaf != ONE:
+                origins.append(leaf)
+                leaf = len(origins) - 1
+            words.append(f"x{leaf}" if leaf != ONE else "" if factors else "1")
+            own = []
+            for k, (function, inside, power) in enumerate(sorted(factors, key=_factor_shape)):
+                if isinstance(inside, int):
+                    words.append(f"x{inside}")
+                own.append(
+                    Factor(function, inside if isinstance(inside, int) else write(inside), power)
+                )
+                words.extend((function, f"^{power}" * (power != 1), "*" * (k > 0 or leaf != ONE)))
+            words.append("+" * (place > 0))
+            written.append(Term(leaf, tuple(own)))
+        return tuple(written)
+
+    ordered = write(skeleton)
+    nodes = tuple(map(_node, " ".join(words).split()))
+    return Child(
+        ordered,
+        tuple(origins),
+        sizes,
+        nodes,
+        pack(nodes[:NODES], NODES),
+        sum(_COST[op] for op, _ in nodes),
+    )
+
+
+_node, _COST = lru_cache(node), COST.tolist()
+
+
+@lru_cache(maxsize=2**12)
+def _shape(term: Term) -> str:
+    return f"{term.leaf != ONE:d}({' '.join(sorted(map(_factor_shape, term.factors)))})"
+
+
+@lru_cache(maxsize=2**12)
+def _factor_shape(factor: Factor) -> str:
+    function, inside, power = factor
+    within = inside if isinstance(inside, int) else " ".join(sorted(map(_shape, inside)))
+    return f"{function}{power}[{within}]"
