@@ -20,7 +20,7 @@ from jaxsr.search.finalists import (
 from jaxsr.search.lanes import Search, Status, posed_on_host
 from jaxsr.search.polynomials import polynomials
 from jaxsr.search.problem import UNLIMITED, Problem, pose
-from jaxsr.search.products.stage import generations, search_products
+from jaxsr.search.products.stage import generations
 from jaxsr.search.regrouping import regroup
 from jaxsr.search.rounds import State
 from jaxsr.search.stand_ins import stand_ins
@@ -78,9 +78,7 @@ def _go_on(
         sample.outer is None and settings.space is None and int(search.problem.budget) == UNLIMITED
     )
     if plain and settings.linear_starts and {"+", "/"} <= {*sample.operators}:
-        for further in (search_products, regroup):
-            if stopped == "converged":
-                stopped = further(search, sample.rows(slice(BLOCK)), seed, *until)
+        stopped = regroup(search, sample.rows(slice(BLOCK)), seed, *until)
     wider = len(sample.y) > BLOCK and stopped == "converged"
     return search.widen(posed(sample), *until) if wider else stopped
 

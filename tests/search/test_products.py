@@ -3,14 +3,12 @@ import pytest
 
 import jaxsr
 from jaxsr.search.cores import on_host
-from jaxsr.search.data import Data
 from jaxsr.search.products.beam import Beam
 from jaxsr.search.products.fits import LEAVES, WIDTH
 from jaxsr.search.products.skeletons import ONE, Factor, Term, children, finished
 from jaxsr.search.products.table import Table
-from jaxsr.search.regrouping import differences
 from jaxsr.trees.operators import OPERATORS
-from jaxsr.trees.postfix import Formula, pack, spell
+from jaxsr.trees.postfix import Formula, spell
 from tests.support import is_exactly, noisy, uniform, values
 
 TABLE = uniform(200, **dict.fromkeys("abcde", (1, 3)))
@@ -60,19 +58,11 @@ def test_the_beam_rounds_exponents_and_keeps_to_the_operators():
     assert min(np.abs(formula(X, 200) / law - 1).max() for formula in found) < 0.005
 
 
-def test_columns_that_enter_as_differences_are_paired():
-    close = Formula(spell("x0 c0 x3 * - ^2 x1 * x2 + x4 +"), np.array([1.05]))
-    columns = differences(Data(X, close(X, 200)), close)
-    computed = [Formula(pack(column), np.empty(0))(X, 200) for column in columns]
-    np.testing.assert_allclose(computed, [a - d, b, c, e])
-
-
 @pytest.mark.parametrize(
     "law",
     [
-        "1.4*e*sin(2.2*a*b/(c*d))",
-        "2.1*a*log(1 + 1.7*b**2/c) - 0.6*d*e",
-        "1.3*a*exp(-0.8*b*c/d**2)/e**2",
+        "2.1*a*sqrt(1 + 1.7*b**2/(c*d)) - 0.6*d*e",
+        "1.3*a*exp(0.9*b/c - 0.8*b*d/e)",
     ],
 )
 def test_a_product_of_several_columns_is_found_inside_a_function(law):

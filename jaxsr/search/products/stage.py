@@ -24,11 +24,16 @@ OUTLIER = 4.0  # median residuals
 def generations(state: State, data: Data) -> int:
     """How many the answer so far calls for. A short one can only stand in for a short law."""
     entries = jax.device_get(state.archive.entries)
-    answer = formula_of(entries, 0)
-    count = int(min((entries.cost[0] - PLAIN_COST) / STEP_COST, MOST_GENERATIONS))
-    if np.var(data.predict(answer) - data.y) > POOR * np.var(data.y):
-        return max(count, POOR_GENERATIONS) * (len(data.X) > 1)
-    return max(count, 0) * (len(answer.columns) > 1)
+    count = int(np.clip((entries.cost[0] - PLAIN_COST) / STEP_COST, 0, MOST_GENERATIONS))
+    if is_poor(state, data):
+        return max(count, POOR_GENERATIONS)
+    return count * (len(formula_of(entries, 0).columns) > 1)
+
+
+def is_poor(state: State, data: Data) -> bool:
+    """Whether the answer so far leaves much unexplained, and there are columns to combine."""
+    errors = data.predict(formula_of(state.archive.entries, 0)) - data.y
+    return len(data.X) > 1 and bool(np.var(errors) > POOR * np.var(data.y))
 
 
 def search_products(
