@@ -119,12 +119,11 @@ def sindy(
 def pysr(
     environment: str, names: list[str], X: np.ndarray, y: np.ndarray, seed: int
 ) -> tuple[list[str], float]:
-    """PySR's own pick after 40 iterations, and its seconds. Its process stays warm."""
+    """PySR's picks after 40 iterations, and its seconds. Its process stays warm."""
     process = _pysr_process(environment)
     job = {"names": names, "X": X.tolist(), "y": y.tolist(), "seed": seed}
     print(json.dumps(job), file=process.stdin, flush=True)
-    pick, seconds = json.loads(process.stdout.readline())
-    return [pick], seconds
+    return tuple(json.loads(process.stdout.readline()))
 
 
 @cache

@@ -2,19 +2,21 @@
 
     python benchmarks/pysr_peer.py < JOBS > PICKS
 
-Each line in is a job with `names`, `X`, `y` and `seed`; each line out is its pick and its seconds.
+Each line in is a job with `names`, `X`, `y` and `seed`; each line out is two picks (its own,
+and the one of least BIC) and the seconds.
 """
 
 import json
 import os
-import sys
 import time
 
 os.environ["JULIA_PKG_OFFLINE"] = "true"
-picks = os.fdopen(os.dup(1), "w")
+# Julia reads the standard input, for a key that stops the search, and writes to the output.
+jobs, picks = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+os.dup2(os.pipe()[0], 0)
 os.dup2(2, 1)
 
-for line in sys.stdin:
+for line in jobs:
     import numpy as np
     from pysr import PySRRegressor
 
@@ -31,6 +33,10 @@ for line in sys.stdin:
         verbosity=0,
         temp_equation_file=True,
     ).fit(np.array(job["X"]), np.array(job["y"]))
-    seconds, law = time.perf_counter() - start, model.sympy()
-    law = law.xreplace({x: type(x)(job["names"][int(x.name[1:])]) for x in law.free_symbols})
-    print(json.dumps([str(law), seconds]), file=picks, flush=True)
+    seconds, front, rows = time.perf_counter() - start, model.equations_, len(job["y"])
+    bic = rows * np.log(front["loss"] + 1e-300) + np.log(rows) * front["complexity"]
+    laws = [
+        str(law.xreplace({x: type(x)(job["names"][int(x.name[1:])]) for x in law.free_symbols}))
+        for law in (model.sympy(), model.sympy(int(bic.argmin())))
+    ]
+    print(json.dumps([laws, seconds]), file=picks, flush=True)

@@ -27,7 +27,7 @@ def test_any_skeleton_is_spelt_as_a_tree_of_the_same_values():
     for _ in range(60):
         child = finished((Term(0),))
         for _ in range(5):
-            family = children(child.skeleton, table.factors, EVERY)
+            family = children(child.skeleton, table.menu, EVERY)
             child = family[rng.integers(len(family))]
         leaves = np.zeros((LEAVES, WIDTH))
         leaves[:, 0] = rng.uniform(0.1, 0.5, LEAVES)

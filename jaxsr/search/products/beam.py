@@ -105,7 +105,7 @@ class Beam:
 
     def _starts(self, parent: Model, known: np.ndarray) -> tuple[list[Child], np.ndarray]:
         """The children, once for each start, and their leaves."""
-        family = children(parent.child.skeleton, self.table.factors, self.allowed)
+        family = children(parent.child.skeleton, self.table.menu, self.allowed)
         pairs = [(kid, size) for kid in family for size in kid.sizes]
         kids, sizes = [kid for kid, _ in pairs], np.array([size for _, size in pairs])
         origins = np.array([(*kid.origins, *[0] * (LEAVES - len(kid.origins))) for kid in kids])

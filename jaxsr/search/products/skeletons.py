@@ -4,7 +4,7 @@ A skeleton is a sum of terms. A term is a leaf or 1, times factors. Only one spe
 made.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -28,6 +28,7 @@ class Term(NamedTuple):
 
 Sum = tuple[Term, ...]
 Sizes = tuple[float, ...]  # typical values of the new leaf, one for each start
+Menu = tuple[tuple[Factor, Sizes], ...]  # the factors that an edit may bring
 
 _ALONE, _BRACKET = (Term(NEW),), (Term(ONE), Term(NEW))
 EXPM1, LOG1P = "exp -1 +", "1 + log"
@@ -43,6 +44,7 @@ FACTORS: dict[Factor, Sizes] = {
     Factor(LOG1P, _ALONE): (1.5,),
     Factor("sin", _ALONE): (0.8, 2.0),
     Factor("cos", _ALONE): (0.8, 2.0),
+    Factor("sin", _ALONE, 2): (1.0,),
     Factor(EXPM1, _ALONE): (-1.0, 1.0),
     Factor(EXPM1, _ALONE, -1): (1.0,),
 }
@@ -61,10 +63,21 @@ class Child(NamedTuple):
     cost: float
 
 
+def menu_for(angles: Iterable[int], signed: Mapping[int, float]) -> Menu:
+    """The factors for a table. `signed` are the variables that a leaf cannot hold, with sizes."""
+    menu = dict(FACTORS) | {Factor(wave, k): KEPT for k in angles for wave in ("sin", "cos")}
+    for k, size in signed.items():
+        column, sizes = Factor("", k), (1 / size, -1 / size)
+        menu[column] = KEPT
+        for name, power in ("exp", 1), (EXPM1, 1), (EXPM1, 2), ("sin", 1):
+            menu[Factor(name, (Term(NEW, (column,)),), power)] = sizes
+    return tuple(menu.items())
+
+
 @lru_cache(maxsize=128)
-def children(parent: Sum, fixed: tuple[Factor, ...], allowed: frozenset[int]) -> list[Child]:
-    """The parent itself and all its edits. `fixed` are the factors that need no leaf."""
-    found = (finished(*edit) for edit in [(parent, KEPT), *_of_sum(parent, fixed)])
+def children(parent: Sum, menu: Menu, allowed: frozenset[int]) -> list[Child]:
+    """The parent itself and all its edits."""
+    found = (finished(*edit) for edit in [(parent, KEPT), *_of_sum(parent, menu)])
     return [
         c
         for c in found
@@ -75,42 +88,38 @@ def children(parent: Sum, fixed: tuple[Factor, ...], allowed: frozenset[int]) ->
     ]
 
 
-def _of_sum(terms: Sum, fixed: Sequence[Factor]) -> Iterator[tuple[Sum, Sizes]]:
+def _of_sum(terms: Sum, menu: Menu) -> Iterator[tuple[Sum, Sizes]]:
     yield (*terms, Term(NEW)), (0.2, -0.2, 0.5, -0.5)
     if len(terms) > 1 and all(term.leaf != ONE for term in terms):
         # The first leaf comes out of a bracket, so that the whole sum can be raised or multiplied.
         bracket = Factor("", (terms[0]._replace(leaf=ONE), *terms[1:]))
-        for term, sizes in _of_term(Term(terms[0].leaf, (bracket,)), fixed, False):
+        for term, sizes in _of_term(Term(terms[0].leaf, (bracket,)), menu, False):
             yield (term,), sizes
     for place, term in enumerate(terms):
         others = terms[:place] + terms[place + 1 :]
         if others and others != (Term(ONE),):
             yield others, KEPT
-        for edited, sizes in _of_term(term, fixed, True):
+        for edited, sizes in _of_term(term, menu, True):
             if edited != Term(ONE) or (others and edited not in others):
                 yield (*others, edited), sizes
 
 
-def _of_term(term: Term, fixed: Sequence[Factor], deep: bool) -> Iterator[tuple[Term, Sizes]]:
+def _of_term(term: Term, menu: Menu, deep: bool) -> Iterator[tuple[Term, Sizes]]:
     leaf, factors = term
-    for factor, sizes in [
-        *FACTORS.items(),
-        *((each, KEPT) for each in fixed if each not in factors),
-    ]:
+    for factor, sizes in menu:
         bare = not factors and factor == Factor("", _BRACKET)
-        if not bare and (factor.function != "exp" or all(f.function != "exp" for f in factors)):
+        again = any(f == factor or f.function == factor.function == "exp" for f in factors)
+        if not bare and not again:
             yield Term(leaf, (*factors, factor)), sizes
     for place, factor in enumerate(factors):
         others = factors[:place] + factors[place + 1 :]
         if deep:
             yield Term(leaf, others), KEPT
-        for edited, sizes in _of_factor(factor, fixed, deep):
+        for edited, sizes in _of_factor(factor, menu, deep):
             yield Term(leaf, (*others, edited)), sizes
 
 
-def _of_factor(
-    factor: Factor, fixed: Sequence[Factor], deep: bool
-) -> Iterator[tuple[Factor, Sizes]]:
+def _of_factor(factor: Factor, menu: Menu, deep: bool) -> Iterator[tuple[Factor, Sizes]]:
     function, inside, power = factor
     for other in () if function == "exp" else FUNCTION_POWERS if function else POWERS:
         if other != power:
@@ -123,7 +132,7 @@ def _of_factor(
             yield Factor(name, argument), KEPT
     for other in POWERS[1:6] if function else ():
         yield Factor("", (Term(ONE), *argument), other), KEPT
-    for edited, sizes in _of_sum(inside, fixed):
+    for edited, sizes in _of_sum(inside, menu):
         if function or len(edited) > 1:
             yield factor._replace(inside=edited), sizes
 

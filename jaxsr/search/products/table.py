@@ -7,7 +7,7 @@ import numpy as np
 from jaxsr.search.data import BLOCK, in_blocks, magnitudes
 from jaxsr.search.products.fits import COLUMNS, LEAVES, WIDTH, Rows
 from jaxsr.search.products.rounding import cost_of
-from jaxsr.search.products.skeletons import ONE, Child, Factor, Sum
+from jaxsr.search.products.skeletons import ONE, Child, Sum, menu_for
 from jaxsr.trees.operators import INTEGER, MULTIPLY
 from jaxsr.trees.postfix import Formula, Node, rewrite, spell
 
@@ -37,10 +37,8 @@ class Table:
             *np.pad([y / self.size, weights], ((0, 0), (0, BLOCK - len(y)))).astype("f4"),
         )
         angles = np.flatnonzero((np.abs(X).max(axis=1) < 20) & (np.ptp(X, axis=1) > 0.3))
-        self.factors = (
-            *(Factor(wave, LEAVES + int(k)) for k in angles for wave in ("sin", "cos")),
-            *(Factor("", LEAVES + int(k)) for k in np.flatnonzero(self.signed & tame)),
-        )
+        sizes = {LEAVES + k: X[k].std() for k in np.flatnonzero(self.signed & tame).tolist()}
+        self.menu = menu_for((LEAVES + angles).tolist(), sizes)
 
     def formulas(self, child: Child, leaves: np.ndarray) -> list[Formula]:
         """A skeleton with rounded exponents, and if some scales are nearly 1, also without them."""
