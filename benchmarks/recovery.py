@@ -9,14 +9,16 @@ A tool is `operon`, `pysr`, or jaxsr with its proposals from `latent` (the defau
 import argparse
 import json
 import time
+from collections import Counter
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib.figure import Figure
 
 import jaxsr
 from benchmarks.judge import dataset, judge
+from benchmarks.misses import cause, widened
 from benchmarks.peers import operon, pysr
 
 
@@ -29,11 +31,16 @@ class Trial(NamedTuple):
     formula: str
 
 
-def trial(tool: str, problem: dict[str, Any], seed: int, options: argparse.Namespace) -> Trial:
-    """One tool on one draw of one problem's data."""
+def table_for(problem: dict[str, Any], seed: int, options: argparse.Namespace) -> Any:
+    """The names, the columns and the target, with any columns that the law does not use."""
     names, X, y = dataset(problem, seed, options.rows, options.noise)
     others = np.random.default_rng(seed + 1).uniform(0.1, 5, (len(y), options.irrelevant))
-    names, X = [*names, *(f"other{k}" for k in range(options.irrelevant))], np.hstack([X, others])
+    return [*names, *(f"other{k}" for k in range(options.irrelevant))], np.hstack([X, others]), y
+
+
+def trial(tool: str, problem: dict[str, Any], seed: int, options: argparse.Namespace) -> Trial:
+    """One tool on one draw of one problem's data."""
+    names, X, y = table_for(problem, seed, options)
     if tool == "pysr":
         formulas, seconds = pysr(options.pysr_environment, names, X, y, seed)
         evaluations, proved = np.nan, False
@@ -54,12 +61,11 @@ def trial(tool: str, problem: dict[str, Any], seed: int, options: argparse.Names
         )
         formulas, evaluations = [result.equation], result.evaluations
         seconds, proved = time.perf_counter() - start, result.certificate.status == "proved"
-    wider = problem | {"variables": dict.fromkeys(names, (0.1, 5)) | problem["variables"]}
-    recovered, exact, _ = max(judge(wider, formula) for formula in formulas)
+    recovered, exact, _ = max(judge(widened(problem, names), formula) for formula in formulas)
     return Trial(recovered, exact, seconds, evaluations, proved, formulas[0])
 
 
-def main(arguments: list[str] | None = None) -> None:
+def parsed(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("problems", type=Path, nargs="*", default=[Path(__file__).with_name("kinetics.json")])
@@ -75,27 +81,35 @@ def main(arguments: list[str] | None = None) -> None:
     add("--noise", type=float, default=0.01, help="as a share of the target's spread")
     add("--irrelevant", type=int, default=0, help="further columns that the law does not use")
     add("--pysr-environment", metavar="FOLDER", help="made by micromamba")
-    add("--plot", type=Path, metavar="FILE.png", help="draw recovery against wall time")
+    add("--pysr-step", type=int, default=1, help="give PySR, which is slow, every nth run only")
     add("--time-limit", type=float)
     add("--max-evaluations", type=int)
     add("--certify", action="store_true", help="prove the constants too, and count the proofs")
     add("--misses", action="store_true", help="print each pick that is not exact")
-    options = parser.parse_args(arguments)
+    add("--causes", action="store_true", help="sort jaxsr's misses by their cause")
+    return parser.parse_args(arguments)
+
+
+def main(arguments: list[str] | None = None) -> dict[str, list[Trial]]:
+    options = parsed(arguments)
     problems = [problem for path in options.problems for problem in json.loads(path.read_text())]
     seeds = range(options.first_seed, options.first_seed + options.seeds)
 
     trials: dict[str, list[Trial]] = {tool: [] for tool in options.tools}
+    causes = Counter[str]()
     for tool in trials:
-        print(f"{tool}: {trial(tool, problems[0], 0, options).seconds:.1f} s for its first call")
-    for problem in problems:
-        for seed in seeds:
-            for tool, done in trials.items():
-                done.append(last := trial(tool, problem, seed, options))
-                if options.misses and not (last.exact and last.proved == options.certify):
-                    verdict = "open" if last.exact else "surplus" if last.recovered else "missed"
-                    print(
-                        f"{tool} {verdict} {problem['id']} seed {seed}: {last.formula}", flush=True
-                    )
+        trial(tool, problems[0], 0, options)
+    for place, (seed, problem) in enumerate(product(seeds, problems)):
+        for tool, done in trials.items():
+            if tool == "pysr" and place % options.pysr_step:
+                continue
+            done.append(last := trial(tool, problem, seed, options))
+            verdict = "open" if last.exact else "surplus" if last.recovered else "missed"
+            if options.causes and tool == "latent" and not last.recovered:
+                verdict = cause(problem, *table_for(problem, seed, options), last.formula, seed)
+                causes[verdict] += 1
+            if options.misses and not (last.exact and last.proved == options.certify):
+                print(f"{tool} {verdict}: {problem['id']} seed {seed}: {last.formula}", flush=True)
 
     print("| Tool | Runs | Recovered | Exact | Median s | Mean s | Median evaluations | Proved |")
     print("| --- " * 8 + "|")
@@ -107,25 +121,9 @@ def main(arguments: list[str] | None = None) -> None:
             f"| {np.mean(seconds):.2f} | {np.median(evaluations):,.0f} "
             f"| {sum(proved) if options.certify else ''} |"
         )
-    if options.plot:
-        plot(trials, options.plot)
-
-
-def plot(trials: dict[str, list[Trial]], path: Path) -> None:
-    axes = Figure((6, 3.6), layout="constrained").subplots()
-    times = np.geomspace(0.03, 60, 300)
-    for tool, done in trials.items():
-        ends = [each.seconds if each.recovered else np.inf for each in done]
-        axes.semilogx(
-            times,
-            100 * np.mean(np.c_[ends] <= times, axis=0),
-            label=tool.replace("latent", "jaxsr"),
-        )
-    axes.set(
-        xlabel="warm seconds for a run", ylabel="runs that ended with the law, %", ylim=(0, 102)
-    )
-    axes.legend()
-    axes.figure.savefig(path, dpi=100)
+    if causes:
+        print("jaxsr's misses:", ", ".join(f"{count} {why}" for why, count in causes.items()))
+    return trials
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ PLAIN_PRICE = 5.5  # a constant's price at 50 rows, up to which nodes cost what 
 COINCIDENCE_SAVING = 1.0  # by how much a coefficient of exactly 1 is cheaper than a fitted one
 RATIO_SAVING = 0.6  # and by what share of its price besides, where it scales a ratio of columns
 PROPORTIONAL_COST = 4.0
-NESTING_COST = 5.0  # for a function within a function, or a fraction within a fraction
+NESTING_COST = 5.0  # for a function within a function, and likewise for fractions and roots
 COMPOUND_COST = 3.0  # for a function of a sum, or a power of one but the usual divisors
 POLE_COST = 3.0  # for a negative term in a divisor, which then has a pole instead of saturating
 TWO_ROLES_COST = 2.0  # for a column that is both inside and outside a function
@@ -82,6 +82,10 @@ def cost(evidence: Evidence, tree: Tree, links: Links, constants: Array) -> Arra
     exponent = jnp.where(raised, tree.arg / 2, fitted)
     steep = (jnp.abs(exponent) > STEEP) | (bracket & ((exponent > 2.5) | (exponent < -3.5)))
     closed = (function | raised) & bracket
+    root = op == SQRT
+    enclosed = (closed & (nearest_above(links, closed) < nodes)) | (
+        root & (nearest_above(links, root) < nodes)
+    )
     divisor = (op == POWER) & ((tree.arg == -2) | (tree.arg == -4))
     below = nearest_above(links, closed & (exponent < 0)) < nearest_above(links, function)
     falling = below & (op == CONSTANT) & (gather(constants, tree.arg) < 0)
@@ -90,8 +94,7 @@ def cost(evidence: Evidence, tree: Tree, links: Links, constants: Array) -> Arra
         + jnp.where(raised, jnp.clip(jnp.abs(tree.arg) - 2, 0, 8) * 0.6, 0)
         + STEEP_COST * steep
         + POLE_COST * falling
-        + NESTING_COST
-        * ((function & inner & (op != POW)) | (closed & (nearest_above(links, closed) < nodes)))
+        + NESTING_COST * ((function & inner & (op != POW)) | enclosed)
         + COMPOUND_COST * (closed & ~divisor)
     )
 

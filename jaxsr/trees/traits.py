@@ -31,7 +31,7 @@ PURE, DIMENSIONAL, SCALABLE = range(3)
 class Scaling(NamedTuple):
     scalable: Bool[Array, " nodes"]
     coincidences: Int[Array, ""]  # places that hold only in the table's own units, like `1 + x`
-    ratios: Int[Array, ""]  # those among them that hold if the columns share a unit, like `1 + x/y`
+    ratios: Int[Array, ""]  # those among them that hold if the columns share a unit, like `x - y`
 
 
 def scaling(tree: Tree, links: Links) -> Scaling:
@@ -61,7 +61,7 @@ def scaling(tree: Tree, links: Links) -> Scaling:
             put(kinds, i, kind),
             put(degrees, i, degree),
             count + odd,
-            ratios + (odd & (first == 0) & (last == 0)),
+            ratios + (odd & (first == last) & ((case == 1) | (last == 0))),
         )
 
     start = leaves.astype(jnp.int32), (op == VARIABLE).astype("f4"), jnp.int32(0), jnp.int32(0)
