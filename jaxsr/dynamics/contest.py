@@ -13,6 +13,7 @@ from jaxsr.search.finalists import discount
 from jaxsr.trees.postfix import Formula, join, of_trees
 
 MARGIN = 9.0  # a fit is finished if it may come this near the leader's score
+RETRIED = 12  # options of a part, once another part has changed
 LEAST_WEIGHT = 12.0  # the measurements that a state counts for, however alike their residuals
 
 
@@ -49,6 +50,10 @@ class Entrant(NamedTuple):
         )
 
 
+def _key(options: Sequence[Option]) -> tuple[bytes, ...]:
+    return tuple(option.key for option in options)
+
+
 class Contest:
     """Systems fitted under one set of weights. `order` is where each state's tree is among the
     parts'.
@@ -80,7 +85,7 @@ class Contest:
         self, systems: Sequence[Sequence[Option]], states: np.ndarray, stiff: bool = False
     ) -> None:
         """Fit the systems that have not been tried, from those states."""
-        fresh = {tuple(option.key for option in options): options for options in systems}
+        fresh = {_key(options): options for options in systems}
         fresh = {key: options for key, options in fresh.items() if key not in self.tried}
         self.tried |= fresh.keys()
         leader = self.leader if self.entrants else None
@@ -100,7 +105,8 @@ class Contest:
                 self._weigh(entrant.shot)
 
     def sweep(self, options: Sequence[Sequence[Option]], expired: Callable[[], bool]) -> None:
-        """Try every option of every part with the leader, until that changes nothing."""
+        """Try each part's options with the leader, and its best again until nothing changes."""
+        options = list(options)
         for _ in range(4):
             tried = len(self.tried)
             for place, choices in enumerate(options):
@@ -109,6 +115,9 @@ class Contest:
                 held, shot = self.leader
                 systems = [(*held[:place], choice, *held[place + 1 :]) for choice in choices]
                 self.enter(systems, shot.states, shot.stiff)
+                scores = {_key(entrant.options): self.score(entrant) for entrant in self.entrants}
+                ranked = sorted(systems, key=lambda system: scores.get(_key(system), np.inf))
+                options[place] = [system[place] for system in ranked[:RETRIED]]
             if len(self.tried) == tried:
                 return
 

@@ -1,6 +1,7 @@
 """One part of a system on the weak form: its options for the contest, and its regression."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ OPTIONS = 16  # by the weak form's score, and as many again from its front
 
 
 class PartSearch:
-    """Each pass on a new weak form starts from the finalists of the last."""
+    """Each pass on a new weak form starts from the last one's finalists, and gives up sooner."""
 
     def __init__(
         self, table: Experiments, part: Part, named: np.ndarray, others: tuple[float, float]
@@ -67,6 +68,8 @@ class PartSearch:
         X, y, mixing = stacked_data(weak, self.states, weak.whitened)
         data = Data(X, y, "constant", False, options.operators, self.others, mixing=mixing)
         template, settings, rough = self.template, options.settings, None
+        if self.options:
+            settings = replace(settings, patience=settings.patience // 2)
         if template is None:
             template, rough = nothing_known(len(X)), weak.rates(self.states[0])
             table, state = self.table, self.table.states[self.states[0]]

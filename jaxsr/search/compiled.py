@@ -79,8 +79,8 @@ def stage(function: Callable[..., Any], *arguments: Any, **static: Any) -> Stage
     """`function` for arguments like these, in float64. Keywords are compiled in."""
     structure: Any
     leaves, structure = jax.tree.flatten(arguments)
-    shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-    key = function.__name__, structure, shapes, tuple(static.items())
+    kinds = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+    key = function.__name__, structure, kinds, tuple(static.items())
     if key in _STAGES:
         return _STAGES[key]
     with _off_the_clock():
@@ -90,7 +90,7 @@ def stage(function: Callable[..., Any], *arguments: Any, **static: Any) -> Stage
         def flat(*leaves: Any) -> Any:
             return function(*structure.unflatten(leaves), **static)
 
-        flat.__name__ = function.__name__
+        flat.__name__, shapes = function.__name__, [jax.ShapeDtypeStruct(*kind) for kind in kinds]
         exported = _kept(key, lambda: export.export(jax.jit(flat), platforms=["cpu"])(*shapes))
         lowered = jax.jit(exported.call, in_shardings=SingleDeviceSharding(host())).lower(*shapes)
         _STAGES[key] = Stage(exported, _compilers().submit(lowered.compile, _ONE_THREAD))
