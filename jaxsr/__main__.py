@@ -2,6 +2,6 @@
 
 import sys
 
-from jaxsr.cli import main
+from jaxsr.cli import run
 
-sys.exit(main())
+sys.exit(run())

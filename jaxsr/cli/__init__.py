@@ -1,5 +1,6 @@
 """The `jaxsr` command. It imports nothing heavy until it has work to do."""
 
+import gc
 import io
 import os
 import sys
@@ -7,6 +8,18 @@ from collections.abc import Sequence
 
 from jaxsr.cli.arguments import parse
 from jaxsr.errors import InputError
+
+
+def run() -> int:
+    """`main` as a process of its own.
+
+    The libraries make a million lasting objects as they load. Looking through those for garbage,
+    again and again and then at the exit, would take a third of a small job's time.
+    """
+    gc.set_threshold(200_000, 20, 20)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -233,7 +233,7 @@ def tell(state: State, reports: Sequence[Report], settings: Settings) -> State:
     best, done = archive.entries.score[0], state.round + 1
     gained = best < state.best - PROGRESS
     # A long formula is more likely a stand-in for a short one that has yet to be found.
-    conviction = jnp.clip((PLAIN_COST / archive.entries.cost[0]) ** 2, 0.2, 1.5)
+    conviction = jnp.clip((PLAIN_COST / archive.entries.cost[0]) ** 2, 1 / 3, 1.5)
     conviction *= jnp.clip(batch.counted.sum() / FULL_ROUND, 0.25, 1)
     return State(
         state.key,
