@@ -25,10 +25,9 @@ FRESH_LAWS, FRESH_SEED = 30, 2027
 def suites(options: argparse.Namespace, scratch: Path) -> dict[str, list[str]]:
     """The arguments of `benchmarks.recovery` for each."""
     kinetics = [str(HERE / "kinetics.json"), "--seeds", "2", "--tools", "latent", "operon"]
-    if options.pysr_environment:
-        kinetics += ["pysr", "--pysr-environment", options.pysr_environment, "--pysr-step", "7"]
+    pysr = ["pysr", "--pysr-environment", options.pysr_environment] * bool(options.pysr_environment)
     found = {
-        "Kinetics": [*kinetics, "--seeds", "3", "--certify"],
+        "Kinetics": [*kinetics, *pysr, "--seeds", "3", "--certify"],
         "5% noise": [*kinetics, "--noise", "0.05"],
         "30 rows": [*kinetics, "--rows", "30"],
         "Ten irrelevant columns": [*kinetics, "--irrelevant", "10"],

@@ -4,6 +4,7 @@
 
 A tool is `operon`, `pysr`, or jaxsr with its proposals from `latent` (the default), `prior`,
 `random` or `none`. Times are warm, and include everything from the table to the formula's text.
+PySR, which is slow, gets the first seed only.
 """
 
 import argparse
@@ -81,7 +82,6 @@ def parsed(arguments: list[str] | None) -> argparse.Namespace:
     add("--noise", type=float, default=0.01, help="as a share of the target's spread")
     add("--irrelevant", type=int, default=0, help="further columns that the law does not use")
     add("--pysr-environment", metavar="FOLDER", help="made by micromamba")
-    add("--pysr-step", type=int, default=1, help="give PySR, which is slow, every nth run only")
     add("--time-limit", type=float)
     add("--max-evaluations", type=int)
     add("--certify", action="store_true", help="prove the constants too, and count the proofs")
@@ -99,9 +99,9 @@ def main(arguments: list[str] | None = None) -> dict[str, list[Trial]]:
     causes = Counter[str]()
     for tool in trials:
         trial(tool, problems[0], 0, options)
-    for place, (seed, problem) in enumerate(product(seeds, problems)):
+    for seed, problem in product(seeds, problems):
         for tool, done in trials.items():
-            if tool == "pysr" and place % options.pysr_step:
+            if tool == "pysr" and seed != seeds[0]:
                 continue
             done.append(last := trial(tool, problem, seed, options))
             verdict = "open" if last.exact else "surplus" if last.recovered else "missed"

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import recovery, throughput
+from benchmarks import misses, recovery, throughput
+from benchmarks.judge import dataset
 from jaxsr.cli import main
 
 
@@ -86,6 +87,16 @@ def test_with_code_on_disk_a_search_needs_neither_flax_nor_gpjax():
     for _ in range(2):
         done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
     assert done.stdout.splitlines()[-1] == b"set()"
+
+
+def test_a_miss_is_put_down_to_its_cause():
+    def why(law, pick):
+        problem = {"formula": law, "variables": {"t": [0, 3]}}
+        return misses.cause(problem, *dataset(problem, 0), pick, 0)
+
+    assert why("tanh(t)", "0.5*t") == "beyond the operators or the size"
+    assert why("2*t + 0.001*sin(t)", "2.0*t") == "not picked"
+    assert why("1.5*exp(-0.7*t)", "0.5*t") == "badly fitted"
 
 
 def test_the_benchmarks_run(tmp_path, capsys):

@@ -31,8 +31,10 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Sequence[Path]) -> Non
 def as_csv(columns: Mapping[str, Any]) -> str:
     """A missing number is an empty cell, and text stays text in a spreadsheet."""
     text = io.StringIO()
-    rows = [columns, *zip(*map(_cells, columns.values()), strict=True)]
-    csv.writer(text, lineterminator="\n").writerows([map(_inert, row) for row in rows])
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_inert, columns))
+    cells = (_cells(v) if _is_numeric(v) else map(_inert, _cells(v)) for v in columns.values())
+    writer.writerows(zip(*cells, strict=True))
     return text.getvalue()
 
 
@@ -40,7 +42,13 @@ def as_json(columns: Mapping[str, Any]) -> str:
     return json.dumps({name: _cells(values) for name, values in columns.items()})
 
 
+def _is_numeric(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and values.dtype.kind == "f"
+
+
 def _cells(values: Any) -> list[Any]:
+    if _is_numeric(values):
+        return np.where(np.isfinite(values), values, np.array(None)).tolist()
     cells = values.tolist() if isinstance(values, np.ndarray) else values
     return [None if isinstance(cell, float) and not np.isfinite(cell) else cell for cell in cells]
 

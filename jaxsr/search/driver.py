@@ -19,7 +19,7 @@ from jaxsr.search.finalists import (
 )
 from jaxsr.search.lanes import Search, Status, posed_on_host
 from jaxsr.search.polynomials import polynomials
-from jaxsr.search.problem import UNLIMITED, Problem, pose
+from jaxsr.search.problem import Problem, pose
 from jaxsr.search.products.stage import generations
 from jaxsr.search.regrouping import regroup
 from jaxsr.search.rounds import State
@@ -74,9 +74,7 @@ def _go_on(
 ) -> str:
     """What follows the search of the first rows: other columns if need be, and more rows."""
     settings, stopped = search.settings, "converged"
-    plain = (
-        sample.outer is None and settings.space is None and int(search.problem.budget) == UNLIMITED
-    )
+    plain = sample.outer is None and settings.space is None
     if plain and settings.linear_starts and {"+", "/"} <= {*sample.operators}:
         stopped = regroup(search, sample.rows(slice(BLOCK)), seed, *until)
     wider = len(sample.y) > BLOCK and stopped == "converged"

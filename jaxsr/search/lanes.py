@@ -111,6 +111,11 @@ class Search:
         outcome = self._screened(as_batch(candidates))
         self.state = stage(rounds.admit, self.state, outcome)(self.state, outcome)
 
+    @property
+    def left(self) -> int:
+        """How many more evaluations the budget allows."""
+        return int(self.problem.budget) - int(self.state.evaluations)
+
     def count(self, evaluations: Any) -> None:
         """Add fits that were made for this search elsewhere."""
         total: Any = np.int32(int(self.state.evaluations) + int(evaluations))

@@ -51,7 +51,11 @@ def _beside(
         return "converged"
     data = data._replace(X=X, units=None, shapes=None)
     side = Search(
-        posed_on_host(data, settings, None, None), search.space, settings, seed, search.mapper
+        posed_on_host(data, settings, search.left, None),
+        search.space,
+        settings,
+        seed,
+        search.mapper,
     )
     stopped = side.run(settings.patience, deadline, lambda status: None)
     close = side.state.archive.entries.loss[0] < MUCH_WORSE * entries.loss[0]

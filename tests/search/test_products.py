@@ -22,7 +22,7 @@ def table_of(X, y):
 
 
 def test_any_skeleton_is_spelt_as_a_tree_of_the_same_values():
-    rng, columns = np.random.default_rng(0), np.array([a, b - 2, c, d])
+    rng, columns = np.random.default_rng(0), np.array([a, np.where(b > 2, b, -b), c, d])
     table, compared = table_of(columns, 7 * a), 0
     for _ in range(60):
         child = finished((Term(0),))
@@ -56,6 +56,24 @@ def test_the_beam_rounds_exponents_and_keeps_to_the_operators():
         found = beam.grow() + beam.grow()
     assert all(rational[formula.tree.op].all() for formula in found)
     assert min(np.abs(formula(X, 200) / law - 1).max() for formula in found) < 0.005
+
+
+@pytest.mark.parametrize("limit", [7000, 9000, 11_000])
+def test_further_searches_keep_to_the_limit_on_evaluations(limit):
+    y = noisy(a * np.exp(b / c) * np.sqrt(1 + (d - e) ** 2 * b))
+    settings = jaxsr.Settings(patience=1)
+    assert jaxsr.discover(TABLE, y, certify=False, settings=settings).evaluations > limit
+    found = jaxsr.discover(TABLE, y, certify=False, settings=settings, max_evaluations=limit)
+    assert (found.evaluations, found.stopped) == (limit, "max_evaluations")
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_a_product_in_a_function_is_found_in_any_units(scale):
+    table = {"a": a * scale, "b": b / scale, "c": c, "d": np.maximum(d - 1.2, 0), "e": 0 * e + 2}
+    y = scale * a * np.exp(-0.9 * b * table["d"] / c**2)
+    found = jaxsr.discover(table, noisy(y), certify=False)
+    assert len(found.constants) == 2
+    np.testing.assert_allclose(found.predict(table), y, rtol=0.03)
 
 
 @pytest.mark.parametrize(

@@ -74,8 +74,8 @@ class Beam:
         self.leaders: list[Any] = []  # the best rounded model's key after each generation
         self._fit([finished((Term(0),))], np.eye(1, WIDTH) * np.ones((1, LEAVES, 1)))
 
-    def grow(self) -> list[Formula]:
-        """One generation. Return the best rounded models that were not returned before."""
+    def grow(self, most: int | None = None) -> list[Formula]:
+        """Make up to `most` fits. Return the best rounded models that were not returned before."""
         groups = [
             model.leaves[1 : len(model.child.origins), 1 : 1 + self.columns]
             for population, keys in self.next
@@ -89,7 +89,7 @@ class Beam:
                 parts.append(self._starts(population.models[key], known))
         if parts:
             kids, leaves = zip(*parts, strict=True)
-            self._fit([kid for some in kids for kid in some], np.concatenate(leaves))
+            self._fit([kid for some in kids for kid in some][:most], np.concatenate(leaves)[:most])
         new = [key for key in list(self.rounded.models)[:OFFERED] if key not in self.offered]
         self.offered.update(new)
         self.leaders.append(next(iter(self.rounded.models), None))

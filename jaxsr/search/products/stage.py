@@ -54,7 +54,7 @@ def search_products(
         if clock() >= deadline:
             return "time_limit"
         before, fits = float(search.state.best), beam.fits
-        found, done = beam.grow(), done + 1
+        found, done = beam.grow(search.left), done + 1
         search.count(beam.fits - fits)
         for each in sorted({noise, int(search.problem.noises[0])}):
             search.offer(as_candidates(found, each, settings))
