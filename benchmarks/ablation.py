@@ -58,9 +58,7 @@ def dataset(case: str, seed: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def holds(found: Formula, law: Formula) -> bool:
-    """Whether some constants make it the law everywhere, and it has at most one
-    more than the law.
-    """
+    """Whether some constants make it the law everywhere, with at most one to spare."""
     found, X = tidy(found), np.random.default_rng(0).uniform(0.2, 3, (2, 40))
     if np.linalg.matrix_rank(found.jacobian(X, 40)) > len(law.constants) + 1:
         return False

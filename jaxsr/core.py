@@ -23,7 +23,7 @@ from jaxsr.search import problem as problems
 from jaxsr.search import rounds
 from jaxsr.search.archive import Candidate, Scored
 from jaxsr.search.data import SEARCH_ROWS, Data, screening_order
-from jaxsr.search.rounds import Report, State
+from jaxsr.search.state import Report, State
 from jaxsr.settings import Settings
 from jaxsr.trees import interpreter
 from jaxsr.trees.loops import concatenate, gather, indices, jitted, take

@@ -18,9 +18,7 @@ from jaxsr.tables.names import find
 
 
 class Batch(list[Outcome]):
-    """A `Result` for each data set in order, or the exception that it raised.
-    `names` are theirs.
-    """
+    """A `Result` or an exception for each data set, in the order of their `names`."""
 
     def __init__(self, outcomes: Iterable[Outcome], names: Iterable[str]) -> None:
         super().__init__(outcomes)

@@ -1,6 +1,4 @@
-"""A batch of tables with its searches on accelerators, and all the rest on the
-processor's cores.
-"""
+"""A batch of tables with its searches on accelerators, and all the rest on the processor."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence

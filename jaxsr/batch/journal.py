@@ -1,6 +1,4 @@
-"""A batch's results as lines of a file, each written as it ends, so that a killed
-batch can go on.
-"""
+"""A batch's results as lines of a file, each written as it ends, so that the batch can resume."""
 
 import hashlib
 import json

@@ -55,9 +55,7 @@ def _key(options: Sequence[Option]) -> tuple[bytes, ...]:
 
 
 class Contest:
-    """Systems fitted under one set of weights. `order` is where each state's tree is among the
-    parts'.
-    """
+    """Systems fitted under one set of weights. `order` finds each state's tree among the parts'."""
 
     def __init__(
         self, shooting: Shooting, order: Sequence[int], mapper: Callable[..., Any]

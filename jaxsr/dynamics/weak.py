@@ -28,8 +28,10 @@ _LAGRANGE = np.linalg.inv(np.vander(_GAUSS, increasing=True))
 
 
 class WeakForm:
-    """Attributes:
-    X: The states and then the inputs at the quadrature points, as (columns, points).
+    """The runs as a regression for the rates.
+
+    Attributes:
+        X: The states and then the inputs at the quadrature points, as (columns, points).
     """
 
     def __init__(

@@ -21,9 +21,7 @@ _KEEPS_ZERO = np.isin(
 
 
 class Tests(NamedTuple):
-    """At every row of each pair of blocks, the weighted sum of the two values
-    must not be negative.
-    """
+    """On each pair of blocks, the weighted sum of the two values must nowhere be negative."""
 
     pairs: Float[Array, "tests 2 columns rows"]
     weights: Float[Array, "tests 2"]

@@ -27,9 +27,11 @@ LOOSE = 3.0  # the tightness of a fit that follows the data even where its model
 
 
 class SystemSearch:
-    """Attributes:
-    weak: The weak form along the smoothed data, which owes nothing to any model.
-    contest: The last ranking of systems.
+    """The passes over all parts of one system.
+
+    Attributes:
+        weak: The weak form along the smoothed data, which owes nothing to any model.
+        contest: The last ranking of systems.
     """
 
     def __init__(

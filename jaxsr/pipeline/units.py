@@ -18,9 +18,7 @@ def guide(columns: list[Any], target: Any) -> Any:
 
 
 def of_constants(formula: Formula, columns: list[Any], targets: list[Any]) -> list[str | None]:
-    """In the columns' own units. None where any would do, and for all if the
-    formula's units clash.
-    """
+    """In the columns' units. None where any would do, and for all if the formula's units clash."""
     table, bases = exponents([*columns, *targets], of_dimensions=False)
     count, nodes, values = len(formula.constants), [], formula.constants.tolist()
     for op, arg in nodes_of(formula.tree):

@@ -14,9 +14,7 @@ from jaxsr.trees.postfix import Node, compute, pack
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Model:
-    """Call it on `(..., features)`, in the table's column order. A system gives
-    `(..., targets)`.
-    """
+    """Call it on `(..., features)`, in the table's order. A system gives `(..., targets)`."""
 
     constants: dict[str, Array]
     names: tuple[str, ...] = field(metadata={"static": True})
@@ -41,9 +39,7 @@ class Model:
         return values[0] if self.single else jnp.stack(values, axis=-1)
 
     def vector_field(self, t: Any, y: Array, inputs: Any = None) -> Array:
-        """For `diffrax.ODETerm`. `inputs` are an array of the inputs, or a
-        function of time to one.
-        """
+        """For `diffrax.ODETerm`. `inputs` is an array of them, or a function of time to one."""
         now = inputs(t) if callable(inputs) else () if inputs is None else inputs
         return self(jnp.concatenate([jnp.ravel(y), jnp.ravel(jnp.asarray(now, float))])).reshape(
             jnp.shape(y)

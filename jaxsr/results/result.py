@@ -182,9 +182,7 @@ class Result:
         return exports.aligned(sides, list(laws.values()), rates=self.dynamics is not None)
 
     def jax(self) -> Any:
-        """The law as a pytree whose leaves are its constants. Call it on a (rows,
-        features) array.
-        """
+        """The law as a pytree of its constants, to call on a (rows, features) array."""
         import jax.numpy as jnp
 
         from jaxsr.results.jax_model import Model
@@ -215,17 +213,13 @@ class Result:
         return self._each(lambda formula, _: exports.to_pyomo(formula, own))
 
     def excel(self, cells: Any = None) -> Any:
-        """The law as a spreadsheet's formula. By default the features are in A2,
-        B2, ... in order.
-        """
+        """The law as a spreadsheet's formula. By default the features are in A2, B2, ..."""
         cells = [f"{exports.column_letters(k)}2" for k in self._places] if cells is None else cells
         own = list(map(exports.cell, exports.by_column(self.law.formula, self.symbols, cells)))
         return self._each(lambda formula, _: spreadsheet(formula, own))
 
     def plot(self, table: Any = None) -> Any:
-        """A Matplotlib figure of the fit. A result that was loaded has no rows,
-        so give it `table`.
-        """
+        """A Matplotlib figure of the fit. A loaded result has no rows, so give it `table`."""
         from matplotlib import pyplot
 
         from jaxsr.results.plots import draw
@@ -233,9 +227,7 @@ class Result:
         return draw(self, self.with_table(table)._rows, pyplot.figure())
 
     def report(self, path: str | Path, table: Any = None, ranges: Any = None) -> None:
-        """Write one HTML page with the law, its proof, its rivals, the next
-        experiment and plots.
-        """
+        """Write one HTML page with the law, its proof, rivals, next experiment and plots."""
         from jaxsr.results.report import page
 
         with replaced(path) as file:
@@ -253,9 +245,7 @@ class Result:
         return Result(self.source, self.law, self.quality, self.alternatives, self.dynamics)
 
     def renamed(self, target: str, symbols: Mapping[str, str]) -> list[str]:
-        """Those of its formulas for `target` that another table has the columns for, in its
-        symbols.
-        """
+        """Its formulas for `target` in another table's symbols, if that has their columns."""
         if len(self.targets) > 1 and not matches(target, self.targets):
             return []
         place = self.targets.index(find(target, self.targets)) if len(self.targets) > 1 else 0

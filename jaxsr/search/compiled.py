@@ -26,8 +26,8 @@ from jax.sharding import SingleDeviceSharding
 from jaxsr.search.archive import Archive, Candidate, Scored
 from jaxsr.search.cores import host
 from jaxsr.search.memory import Memory
-from jaxsr.search.rounds import State
 from jaxsr.search.screening import Batch, Outcome
+from jaxsr.search.state import State
 from jaxsr.trees.postfix import Tree
 
 for _kind in (Archive, Batch, Candidate, Memory, Outcome, Scored, State, Tree):

@@ -17,13 +17,13 @@ from jaxsr.search.finalists import (
     Finalists,
     choose,
 )
-from jaxsr.search.lanes import Search, Status, posed_on_host
+from jaxsr.search.lanes import Search, Status, Watch, posed_on_host
 from jaxsr.search.polynomials import polynomials
 from jaxsr.search.problem import Problem, pose
-from jaxsr.search.products.stage import generations
+from jaxsr.search.products.driver import generations
 from jaxsr.search.regrouping import regroup
-from jaxsr.search.rounds import State
 from jaxsr.search.stand_ins import stand_ins
+from jaxsr.search.state import State
 from jaxsr.settings import Settings
 from jaxsr.trees.postfix import Formula, spell, stack
 
@@ -120,7 +120,7 @@ def survey(
     seed: int,
     time_limit: float | None,
     max_evaluations: int | None,
-    watch: Callable[[Status], None],
+    watch: Watch,
 ) -> tuple[Archive, int, str]:
     """Search under a linear map: the archive, the evaluations, and what stopped it.
 

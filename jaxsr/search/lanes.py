@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxsr.fitting.levenberg import SCREEN
-from jaxsr.search import rounds
+from jaxsr.search import asking, rounds
 from jaxsr.search.archive import Candidate, vacated
 from jaxsr.search.compiled import clock, stage
 from jaxsr.search.data import Data
@@ -20,8 +20,8 @@ from jaxsr.search.finalists import (
 )
 from jaxsr.search.memory import PROPOSALS
 from jaxsr.search.problem import Problem, pose
-from jaxsr.search.rounds import Report, State
 from jaxsr.search.screening import Batch, Outcome, screen
+from jaxsr.search.state import Report, State
 from jaxsr.settings import Settings
 from jaxsr.trees.postfix import Formula, Tree, nodes_of, pack
 
@@ -30,6 +30,9 @@ class Status(NamedTuple):
     evaluations: int
     best: Callable[[], Formula]
     reports: list[Report]  # of the round that has just ended
+
+
+Watch = Callable[[Status], None]
 
 
 def posed_on_host(
@@ -59,12 +62,12 @@ class Search:
         self.space, self.effort = space, jax.device_put(numeric(SCREEN))
         key = rounds.key_of(seed)
         compiled = partial(stage, settings=settings)
-        begin = compiled(rounds.begin, first or problem, self.space, key)
+        begin = compiled(asking.begin, first or problem, self.space, key)
         state, batch = begin.shapes
         self.refit: Callable[[Formula], Formula] | None = None
         waited = []
         if settings.edit_lanes:
-            self.ask_edits = compiled(rounds.ask_edits, problem, state, np.int32(0))
+            self.ask_edits = compiled(asking.ask_edits, problem, state, np.int32(0))
             waited.append(self.ask_edits)
         self.screen = stage(
             screen,
@@ -74,7 +77,7 @@ class Search:
             self.effort,
             settings=settings.for_fits,
         )
-        self.ask_proposals = compiled(rounds.ask_proposals, problem, self.space, state)
+        self.ask_proposals = compiled(asking.ask_proposals, problem, self.space, state)
         report = Report(batch, self.screen.shapes, state.memory)
         self.tell = compiled(rounds.tell, state, [report] * (settings.edit_lanes + 1))
         self.restock = stage(rounds.restock, state, report.outcome)
@@ -86,7 +89,7 @@ class Search:
         if starts and first:
             self.offer(starts)
 
-    def run(self, patience: float, deadline: float, watch: Callable[[Status], None]) -> str:
+    def run(self, patience: float, deadline: float, watch: Watch) -> str:
         """Do rounds, and say what stopped them."""
         while True:
             done, stalled, late = (
@@ -121,7 +124,7 @@ class Search:
         total: Any = np.int32(int(self.state.evaluations) + int(evaluations))
         self.state = self.state._replace(evaluations=total)
 
-    def widen(self, problem: Problem, deadline: float, watch: Callable[[Status], None]) -> str:
+    def widen(self, problem: Problem, deadline: float, watch: Watch) -> str:
         """Go on with more rows. These rounds are dearer, and need only find what the first hid."""
         self.problem = problem
         self.state = self._refill(self.state, as_batch(front_of(self.state.archive, self.simplest)))

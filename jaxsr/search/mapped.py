@@ -19,7 +19,7 @@ from jaxsr.latent import space as spaces
 from jaxsr.search import rounds
 from jaxsr.search.compiled import clock
 from jaxsr.search.problem import Problem
-from jaxsr.search.rounds import State
+from jaxsr.search.state import State
 from jaxsr.settings import Settings
 from jaxsr.trees.loops import map_over
 

@@ -1,22 +1,19 @@
 """Further searches, over combinations of the columns, for when the first leaves doubt."""
 
-from collections.abc import Callable
-
 import jax
 import numpy as np
 
 from jaxsr.search.data import Data
 from jaxsr.search.finalists import as_candidates, formula_of, front_of, rows_of
 from jaxsr.search.groups import Column, power_group, sums
-from jaxsr.search.lanes import Search, Status, posed_on_host
-from jaxsr.search.products.stage import generations, is_poor, search_products
+from jaxsr.search.lanes import Search, Watch, posed_on_host
+from jaxsr.search.products.driver import generations, is_poor, search_products
 from jaxsr.search.rounds import PROGRESS
 from jaxsr.trees.operators import VARIABLE
 from jaxsr.trees.postfix import Formula, pack, rewrite
 
 LONG = 4  # generations of the beam that a long answer calls for
 MUCH_WORSE = 9.0  # a ratio of losses
-Watch = Callable[[Status], None]
 
 
 def regroup(search: Search, data: Data, seed: int, deadline: float, watch: Watch) -> str:
@@ -50,27 +47,24 @@ def _beside(
     if not np.all(np.abs(X) < 1e100):
         return "converged"
     data = data._replace(X=X, units=None, shapes=None)
-    side = Search(
-        posed_on_host(data, settings, search.left, None),
-        search.space,
-        settings,
-        seed,
-        search.mapper,
-    )
+    problem = posed_on_host(data, settings, search.left, None)
+    side = Search(problem, search.space, settings, seed, search.mapper)
     stopped = side.run(settings.patience, deadline, lambda status: None)
-    close = side.state.archive.entries.loss[0] < MUCH_WORSE * entries.loss[0]
+    close = np.asarray(side.state.archive.entries.loss)[0] < MUCH_WORSE * entries.loss[0]
     if stopped == "converged" and products and close:
         stopped = search_products(side, data, seed, deadline, lambda status: None)
     front = front_of(side.state.archive, side.simplest)
-    formulas = (Formula(*rows_of(front, place)[:2]) for place in range(len(front.noise)))
     found = [
-        each._replace(
-            tree=rewrite(each.tree, lambda op, arg, _: columns[arg] if op == VARIABLE else None)
-        )
-        for each in formulas
+        _substituted(Formula(*rows_of(front, k)[:2]), columns) for k in range(len(front.noise))
     ]
     search.offer(as_candidates(found, front.noise[0], settings))
     search.count(side.state.evaluations)
-    if stopped == "converged" and search.state.best < entries.score[0] - PROGRESS:
+    if stopped == "converged" and float(search.state.best) < entries.score[0] - PROGRESS:
         return search.run(settings.patience / 2, deadline, watch)
     return stopped
+
+
+def _substituted(formula: Formula, columns: list[Column]) -> Formula:
+    """The formula over the table's own columns."""
+    tree = rewrite(formula.tree, lambda op, arg, _: columns[arg] if op == VARIABLE else None)
+    return formula._replace(tree=tree)

@@ -169,9 +169,7 @@ def _sigma_columns(sigma: Any, columns: dict[str, np.ndarray]) -> list[str]:
 def _sigmas(
     sigma: Any, states: list[str], columns: dict[str, np.ndarray], Y: np.ndarray
 ) -> np.ndarray | None:
-    """A standard deviation for each cell, from a number, a column or an array, or one for each
-    state.
-    """
+    """Each cell's standard deviation, from a number, a column, an array, or one for each state."""
     if sigma is None or (isinstance(sigma, str) and sigma in NOISES):
         return None
 

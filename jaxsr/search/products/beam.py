@@ -5,64 +5,29 @@ any function passes for any other. With rounded ones only the right function fit
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxsr.search.compiled import stage
 from jaxsr.search.products.fits import BATCH, LEAVES, WIDTH, Starts, fit_skeletons
+from jaxsr.search.products.population import Model, Population
 from jaxsr.search.products.rounding import cost_of
 from jaxsr.search.products.skeletons import NEW, Child, Term, children, finished
 from jaxsr.search.products.table import Table
 from jaxsr.trees.postfix import Formula, stack
 
-CAPACITY, OFFERED = 400, 24
+OFFERED = 24  # of the best rounded models
 PARENTS = 2  # from each population
 SCALE_COST, LEAF_COST = 6.0, 10.0  # with rounded exponents; with free ones, and 1 more for each
 SETTLED, OVERFIT = 3, 1.4  # generations, and the ratio of losses that noise alone can explain
-SLACK = 6.0  # costs that differ by less count as one
 REACH = 8.0  # how far behind the rounded models a fit may be, and still be rounded
 
 
-class Model(NamedTuple):
-    child: Child
-    leaves: np.ndarray
-    loss: float
-    cost: float
-
-
-class Population:
-    """The best model under each key, ranked as the archive ranks its entries."""
-
-    def __init__(self, rows: int, greed: float) -> None:
-        self.rows, self.greed = rows, greed
-        self.models: dict[Any, Model] = {}
-        self.expanded: dict[Any, int] = {}
-        self.front = np.zeros((2, 0))  # the costs and losses of those that nothing beats
-
-    def add(self, key: Any, model: Model) -> None:
-        old = self.models.get(key)
-        if old is None or model.loss < old.loss:
-            self.models[key] = model
-            if old is None or model.loss < 0.9 * old.loss:
-                self.expanded[key] = 0
-
-    def ranked(self) -> list[Any]:
-        """Drop those that lag most, and return the others' keys, the next to edit first."""
-        keys = list(self.models)
-        loss, cost = np.reshape([model[2:] for model in self.models.values()], (-1, 2)).T
-        score = self.rows * np.log(loss + 1e-9) + cost
-        lag = ((cost[:, None] <= cost + SLACK) & (score[:, None] < score)).sum(axis=0)
-        self.front = np.array([cost, loss])[:, lag == 0]
-        merit = np.log1p(lag) + self.greed * np.log1p(score - score.min(initial=np.inf))
-        kept = np.argsort(merit, kind="stable")[:CAPACITY]
-        self.models = {keys[k]: self.models[keys[k]] for k in kept}
-        urgency = merit[kept] + 2 * np.array([self.expanded[key] for key in self.models])
-        return [keys[k] for k in kept[np.argsort(urgency, kind="stable")]]
-
-
 class Beam:
+    """It starts from one leaf. `allowed` marks the operators, and `fits` counts the work."""
+
     def __init__(
         self, table: Table, allowed: np.ndarray, seed: int, mapper: Callable[..., Any]
     ) -> None:
@@ -122,21 +87,15 @@ class Beam:
         few = rng.random(shape) < rng.uniform(1, 3, (count, 1)) / self.columns
         dense = 0.5 * rng.normal(size=shape)
         sparse = few * rng.choice([1, 1, 1, -1, -1, -1, 2, -2], shape) + dense / 20
-        old = known[rng.integers(len(known), size=count)] * rng.choice(
-            [1, 1, -1, 0.5, 2], (count, 1)
-        )
+        old = known[rng.integers(len(known), size=count)]
+        old *= rng.choice([1, 1, -1, 0.5, 2], (count, 1))
         return np.choose(rng.choice(3, (count, 1), p=[0.4, 0.3, 0.3]), [sparse, dense, old])
 
     def _fit(self, kids: list[Child], leaves: np.ndarray) -> None:
         count, own = np.array([(len(kid.origins), kid.cost) for kid in kids]).T
         used, cost = np.arange(LEAVES) < count[:, None], own + count * (LEAF_COST + self.columns)
-        costs, losses = self.loose.front[..., None]
-        goal = np.where(costs <= cost, losses, np.inf).min(axis=0, initial=np.inf)
-        costs, losses, least = *self.rounded.front[..., None], own + 2 * SCALE_COST * count
-        leeway = np.exp((np.maximum(costs - least, 0) + REACH) / self.rounded.rows)
-        reach = np.where(costs <= least + REACH, losses * leeway, np.inf).min(
-            axis=0, initial=np.inf
-        )
+        goal = self.loose.least_loss(cost)
+        reach = self.rounded.least_loss(own + 2 * SCALE_COST * count, REACH)
         salt = self.rng.integers(2**30, size=len(kids), dtype="i4")
         numbers: Any = (*(part.astype("f4") for part in (leaves, goal, reach)), salt)
         starts = Starts(stack([kid.tree for kid in kids]), *numbers)

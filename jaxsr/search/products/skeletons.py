@@ -74,7 +74,7 @@ def menu_for(angles: Iterable[int], signed: Mapping[int, float]) -> Menu:
     return tuple(menu.items())
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=64)
 def children(parent: Sum, menu: Menu, allowed: frozenset[int]) -> list[Child]:
     """The parent itself and all its edits."""
     found = (finished(*edit) for edit in [(parent, KEPT), *_of_sum(parent, menu)])

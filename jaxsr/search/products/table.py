@@ -55,9 +55,7 @@ class Table:
         return formulas
 
     def _words(self, terms: Sum, exponents: np.ndarray, shift: Any) -> str:
-        """The terms, each times the columns to the powers `shift`, with `{k}` for
-        leaf k's scale.
-        """
+        """The terms times the columns to the powers `shift`. `{k}` stands for leaf k's scale."""
         words = []
         for place, (leaf, factors) in enumerate(terms):
             own, brackets = exponents[leaf] + shift, []
@@ -78,9 +76,7 @@ class Table:
 
 
 def _plainest_shift(outer: np.ndarray, inner: np.ndarray, power: float) -> np.ndarray:
-    """The power of each column to move into a bracket: `sqrt(1 + y^2/x^2)*x` is
-    `sqrt(x^2 + y^2)`.
-    """
+    """The powers to move into a bracket, as `x*sqrt(1 + y^2/x^2)` is `sqrt(x^2 + y^2)`."""
     shifts = np.vstack([0 * outer, outer / power, -inner])
     costs = cost_of(outer - power * shifts) + cost_of(inner[:, None] + shifts).sum(axis=0)
     return shifts[costs.argmin(axis=0), np.arange(len(outer))]

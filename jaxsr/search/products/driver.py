@@ -1,7 +1,5 @@
 """Run the beam beside a search, and let what it finds compete in that search's archive."""
 
-from collections.abc import Callable
-
 import jax
 import numpy as np
 
@@ -9,10 +7,11 @@ from jaxsr.fitting.score import PROPORTIONAL_NOISE
 from jaxsr.search.compiled import clock
 from jaxsr.search.data import Data, noise_weights
 from jaxsr.search.finalists import as_candidates, formula_of
-from jaxsr.search.lanes import Search, Status
+from jaxsr.search.lanes import Search, Watch
 from jaxsr.search.products.beam import Beam
 from jaxsr.search.products.table import Table
-from jaxsr.search.rounds import PROGRESS, State
+from jaxsr.search.rounds import PROGRESS
+from jaxsr.search.state import State
 from jaxsr.trees.operators import VARIABLE
 from jaxsr.trees.postfix import Formula
 
@@ -36,9 +35,7 @@ def is_poor(state: State, data: Data) -> bool:
     return len(data.X) > 1 and bool(np.var(errors) > POOR * np.var(data.y))
 
 
-def search_products(
-    search: Search, data: Data, seed: int, deadline: float, watch: Callable[[Status], None]
-) -> str:
+def search_products(search: Search, data: Data, seed: int, deadline: float, watch: Watch) -> str:
     """Grow the beam for as long as the answer calls for it, and say what stopped it."""
     if not generations(search.state, data):
         return "converged"
@@ -59,7 +56,7 @@ def search_products(
         for each in sorted({noise, int(search.problem.noises[0])}):
             search.offer(as_candidates(found, each, settings))
         # A few rounds of edits take a rough find to its plainest form.
-        gained = search.state.best < before - PROGRESS
+        gained = float(search.state.best) < before - PROGRESS
         stopped = search.run(settings.patience / 8 if gained else 0.1, deadline, watch)
     return stopped
 
