@@ -33,10 +33,10 @@ def suites(options: argparse.Namespace, scratch: Path) -> dict[str, list[str]]:
         "Ten irrelevant columns": [*kinetics, "--irrelevant", "10"],
     }
     files = {"Feynman": options.problems / "feynman.json"} if options.problems else {}
-    files["Physics"] = HERE / "physics.json"
     for kind in fresh.KINDS:
         files[f"Fresh {kind}"] = path = scratch / f"{kind}.json"
         path.write_text(json.dumps(list(islice(fresh.laws(kind, FRESH_SEED), FRESH_LAWS))))
+    files["Physics"] = HERE / "physics.json"
     once = "--seeds 1 --time-limit 10 --tools latent operon".split()
     return found | {name: [str(path), *once] for name, path in files.items()}
 
@@ -50,7 +50,7 @@ def plot(results: dict[str, dict[str, list[recovery.Trial]]], path: Path) -> Non
             ends = np.c_[[each.seconds if each.recovered else np.inf for each in done]]
             axes.semilogx(times, 100 * np.mean(ends <= times, axis=0), label=NAMES[tool])
         axes.set(title=title, ylim=(0, 102))
-    panels[0].legend(loc="upper right")
+    panels[0].legend(loc="upper left")
     figure.supxlabel("warm seconds for a run")
     figure.supylabel("runs that ended with the law, %")
     figure.savefig(path, dpi=90)
@@ -64,13 +64,17 @@ def main() -> None:
     parser.add_argument(
         "--causes", action="store_true", help="list jaxsr's misses with their causes"
     )
+    parser.add_argument("--only", nargs="+", metavar="TITLE", help="just these sets of tables")
     options, results = parser.parse_args(), {}
     with tempfile.TemporaryDirectory() as scratch:
         for name, arguments in suites(options, Path(scratch)).items():
-            print(f"\n{name}", flush=True)
-            results[name] = recovery.main(arguments + ["--causes"] * options.causes)
-    if options.plot:
-        plot(results, options.plot)
+            if name in (options.only or [name]):
+                print(f"\n{name}", flush=True)
+                results[name] = recovery.main(arguments + ["--causes"] * options.causes)
+                if options.plot:
+                    plot(results, options.plot)
+    if options.only:
+        return
     print("\nDifferential equations", flush=True)
     reactors.main(["--only", "case-b", "saturating"])
     if options.problems:

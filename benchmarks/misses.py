@@ -37,7 +37,9 @@ def cause(
             spelt = guesses.candidates([(law, True)], names, data, settings, seed)
     except jaxsr.InputError:
         return "beyond the operators or the size"
-    both = jaxsr.discover(table, y, certify=False, guesses=[law, pick], max_evaluations=5000)
+    # A pick that is too long as a guess, once tidied, is left out.
+    texts = [law, pick] if guesses.candidates([(pick, False)], names, data, settings, seed) else law
+    both = jaxsr.discover(table, y, certify=False, guesses=texts, max_evaluations=5000)
     if not judge(widened(problem, names), both.equation).recovered:
         return "not picked"
     truth, fitted = Formula(*rows_of(spelt, 0)[:2]), set()
