@@ -24,10 +24,11 @@ class Option(NamedTuple):
     bodies: list[Formula]  # of a user's unknown functions, over the formula's constants
     bounds: np.ndarray
     cost: float
+    start: int = 0  # tells apart the same equations from different constants
 
     @property
     def key(self) -> bytes:
-        return b"".join(part.tobytes() for part in self.formula.tree)
+        return b"".join([*(part.tobytes() for part in self.formula.tree), bytes([self.start])])
 
 
 class Entrant(NamedTuple):
@@ -41,6 +42,10 @@ class Entrant(NamedTuple):
     @property
     def bounds(self) -> np.ndarray:
         return np.hstack([option.bounds for option in self.options])
+
+    def is_like(self, other: "Entrant") -> bool:
+        """Whether it has the same equations, whatever its constants."""
+        return all(map(np.array_equal, self.shot.formula.tree, other.shot.formula.tree))
 
     def at(self, shot: Shot) -> "Entrant":
         ends = np.cumsum([len(option.formula.constants) for option in self.options])

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
+from jaxsr.dynamics.amounts import fragile
 from jaxsr.dynamics.runs import Runs
 from jaxsr.dynamics.shooting import Shooting, Shot
 from jaxsr.dynamics.simulation import integrate
@@ -14,6 +15,7 @@ from jaxsr.fitting.uncertainty import Linear
 from jaxsr.trees.postfix import Formula
 
 REWEIGHTINGS = 25  # for absolute loss
+TRACE = 1e-9  # of a state's size
 
 
 class Final(NamedTuple):
@@ -33,14 +35,18 @@ def finish(
     noise: Noise,
     absolute: bool,
 ) -> Final:
-    """States share one noise level, as in plain least squares, unless the residuals refute it."""
+    """States share one noise level, as in plain least squares, unless the residuals refute it.
+
+    An amount's start is held at zero if it would fall below, where the law may not exist.
+    """
 
     def fit(shooting: Shooting, formula: Formula, states: np.ndarray) -> Shot:
-        shooting.tolerance = max(shooting.tolerance / 100, 1e-9)
-        shot = shooting.fit(formula, states, bounds, True, 100, tolerance=1e-10)
-        if shot is None:
-            raise SimulationError("the equations cannot be integrated between some two samples")
-        return shot
+        # Many amounts that run out can use up the steps at the finer tolerance.
+        for tolerance in (max(shooting.tolerance / 100, 1e-9), shooting.tolerance):
+            shooting.tolerance = tolerance
+            if shot := shooting.fit(formula, states, bounds, True, 100, tolerance=1e-10):
+                return shot
+        raise SimulationError("the equations cannot be integrated between some two samples")
 
     shooting = Shooting(runs, noise, states)
     shot = fit(shooting, formula, states)
@@ -64,10 +70,19 @@ def finish(
         shot = fit(shooting, shot.formula, shot.states)
         errors = (plain * (shot.states[runs.node] - runs.Y))[shooting.present]
         linear = linear._replace(residuals=np.pad(errors, (0, len(linear.residuals) - len(errors))))
+    firsts = runs.firsts
+    overdrawn = (shot.states[firsts] < 0) & np.isnan(runs.known) & runs.amounts
+    if (overdrawn := overdrawn & fragile(formula, count)).any():
+        # A rate such as `x**0.5` never leaves zero, but does leave a trace.
+        for level in (0, TRACE * runs.scale):
+            held = runs._replace(known=np.where(overdrawn, level, runs.known))
+            final = finish(held, shot.formula, bounds, shot.states, noise, absolute)
+            if np.all(np.abs(final.states - final.shot.states) < shooting.sigma):
+                break
+        return final
     variances = shooting.variances(shot)
     pooled = np.average(variances, weights=shooting.counts) if shared else variances
     noise = shooting.noise._replace(level=shooting.noise.level * np.sqrt(pooled))
-    firsts = runs.firsts
     states = integrate(
         shot.formula, runs.scale, runs.t, runs.inputs, firsts, shot.states[firsts], stiff=shot.stiff
     )

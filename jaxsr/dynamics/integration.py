@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
+from jaxsr.dynamics.amounts import extended, fragile
 from jaxsr.fitting.linearisation import finite
 from jaxsr.search.compiled import stage
 from jaxsr.search.cores import on_host
@@ -23,6 +24,7 @@ from jaxsr.trees.postfix import Formula, Tree, nodes_of, pack
 ROWS = 64  # legs that are integrated together
 LEG_STEPS = (300, 4096)  # the most for a block of legs, and for a leg on its own
 IGNORED = 1e150  # as a tolerance; an infinite one would make a failed step's error NaN
+EMPTY = 1e-100  # not zero, at which x*log(x) is NaN
 INPUTS = 4  # room for inputs grows in steps of this
 
 
@@ -32,6 +34,7 @@ class System(NamedTuple):
     tree: Tree
     constants: Float[Array, " room"]  # those that are fitted, and then a user's fixed numbers
     scale: Float[Array, " states"]
+    amounts: Bool[Array, " states"]  # those that count as empty below zero
     tolerance: Float[Array, ""]
 
 
@@ -50,6 +53,7 @@ class Solver(NamedTuple):
     tolerance: float = 1e-9
     stiff: bool = False
     budget: int = 100_000  # of steps, in one call
+    amounts: Any = False  # the states that only noise takes below zero
 
     @property
     def room(self) -> int:
@@ -70,15 +74,16 @@ class Solver(NamedTuple):
 
     def __call__(self, legs: Legs) -> tuple[np.ndarray, bool]:
         """Each leg's end, which is NaN once one fails, and whether the budget was the cause."""
-        tree, constants, numbers = self.formula
+        tree, constants, numbers = extended(self.formula)
         nodes = [
             (CONSTANT, len(constants) + arg) if op == NUMBER else (op, arg)
             for op, arg in nodes_of(tree)
         ]
+        amounts = fragile(self.formula, len(self.scale)) & self.amounts
         system: Any = (
             pack(nodes, 128 * -(-len(nodes) // 128)),
             np.pad(np.append(constants, numbers), (0, self.room - len(constants) - len(numbers))),
-            *map(np.asarray, (self.scale, self.tolerance)),
+            *map(np.asarray, (self.scale, amounts, self.tolerance)),
         )
         total, inputs = legs.inputs.shape[:2]
         chunk = 3 if legs.span.shape[1] > 1 else 64
@@ -180,7 +185,8 @@ def _rates(
 
     (states, layers, rows), tree, (links, way) = y.shape, system.tree, plan
     now = inputs[:, 0] + s * (inputs[:, 1] + s * (inputs[:, 2] + s * inputs[:, 3]))
-    X = jnp.vstack([y[:, 0], now])
+    empty = (y[:, 0] < 0) & system.amounts[:, None]
+    X = jnp.vstack([jnp.where(empty, EMPTY, y[:, 0]), now])
     tape = blank_tape(tree, X)
     values = forward(tree, links, system.constants, X, tape)
     adjoints, width = reverse(tree, links, way, values, tape), max(layers, 1 + states)
@@ -200,6 +206,7 @@ def _rates(
     table = jnp.zeros((states * width, rows))
     table = lax.fori_loop(jnp.int32(0), links.length, collect, table)
     table = table.reshape(states, width, rows) * span[None, None]
-    jacobian, layer = table[:, 1 : 1 + states], jnp.arange(layers)[None, :, None]
+    jacobian = jnp.where(empty[None], 0, table[:, 1 : 1 + states])
+    layer = jnp.arange(layers)[None, :, None]
     own = jnp.where((layer == 0) | (layer > states), table[:, :layers], 0)
     return own + jnp.where(layer == 0, 0, times(jacobian, y)), jacobian

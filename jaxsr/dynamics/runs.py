@@ -16,6 +16,7 @@ class Runs(NamedTuple):
     Y: np.ndarray  # (rows, states), NaN in an empty cell
     sigma: np.ndarray | None  # (rows, states), if the user gave it
     known: np.ndarray  # (runs, states): the initial states that are held; NaN for the others
+    amounts: np.ndarray | bool = False  # (states,): whether only noise takes each below zero
 
     @property
     def firsts(self) -> np.ndarray:
@@ -67,4 +68,5 @@ class Runs(NamedTuple):
             self.Y[rows],
             None if self.sigma is None else self.sigma[rows],
             np.where(place[starts, None] == 0, self.known[self.run[starts]], np.nan),
+            self.amounts,
         )

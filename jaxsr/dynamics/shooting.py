@@ -100,7 +100,7 @@ class Shooting:
             best, _ = self.shoot(formula, states, True)
         if best is None:
             return None
-        damping, before = 1e-9, states
+        damping, before, by_ratio = 1e-9, states, False
         for _ in range(iterations):
             step, promise = _step(best, bounds, damping)
             gain = promise if damping <= 1e-9 else _step(best, bounds, 1e-9)[1]
@@ -110,6 +110,8 @@ class Shooting:
                 break
             constants = np.clip(best.formula.constants + step, *bounds)
             moved = best.states + best.slopes @ (constants - best.formula.constants)
+            if by_ratio:
+                constants = np.clip(_by_ratio(best.formula.constants, constants), *bounds)
             moved -= (best.states - before) * damping / (1 + damping)
             trial, spent = self.shoot(formula._replace(constants=constants), moved, best.stiff)
             if trial is None and spent and stiff and not best.stiff:
@@ -121,6 +123,7 @@ class Shooting:
                 break
             else:
                 damping = max(damping * (10 if damping > 1e-3 else 50), 1e-5)
+                by_ratio = not by_ratio
         return best._replace(converged=best.correction < 1e-2 * best.loss + 1e-2)
 
     def shoot(self, formula: Formula, states: np.ndarray, stiff: bool) -> tuple[Shot | None, bool]:
@@ -129,7 +132,9 @@ class Shooting:
         (nodes, n), count = states.shape, len(formula.constants)
         states = states.copy()
         states[~self.free] = runs.known[~np.isnan(runs.known)]
-        solver = Solver(formula, self.least, self.tolerance, stiff, 600 + 4 * len(legs))
+        solver = Solver(
+            formula, self.least, self.tolerance, stiff, 600 + 4 * len(legs), runs.amounts
+        )
         ends, spent = solver.across(states[legs], runs.inputs[legs], runs.spans[legs])
         if not np.abs(ends[:, :, : 1 + n + count]).max() < 1e100:
             return None, spent
@@ -183,9 +188,10 @@ class Shooting:
 
     def between(self, shot: Shot, node: np.ndarray, share: np.ndarray) -> np.ndarray:
         """The states that far along the legs from those nodes, as (states, points)."""
-        inputs = shortened(self.runs.inputs[node], 0 * share, share)
-        solver = Solver(shot.formula, self.least, self.tolerance, shot.stiff)
-        return solver.across(shot.states[node], inputs, share * self.runs.spans[node])[0][:, :, 0].T
+        runs = self.runs
+        inputs = shortened(runs.inputs[node], 0 * share, share)
+        solver = Solver(shot.formula, self.least, self.tolerance, shot.stiff, amounts=runs.amounts)
+        return solver.across(shot.states[node], inputs, share * runs.spans[node])[0][:, :, 0].T
 
 
 def _step(shot: Shot, bounds: np.ndarray, damping: float) -> tuple[np.ndarray, float]:
@@ -199,3 +205,9 @@ def _step(shot: Shot, bounds: np.ndarray, damping: float) -> tuple[np.ndarray, f
     scaled = -np.linalg.solve(gram + damping * np.eye(len(gram)), gradient[moving])
     step[moving] = scaled / norms[moving]
     return step, float(-scaled @ (2 * gradient[moving] + gram @ scaled))
+
+
+def _by_ratio(constants: np.ndarray, stepped: np.ndarray) -> np.ndarray:
+    """A step that agrees to first order and keeps to the curved valley of a product or a ratio."""
+    shares = (stepped - constants) / np.where(constants == 0, np.inf, constants)
+    return np.where(shares < 0, constants / (1 + np.abs(shares)), stepped)

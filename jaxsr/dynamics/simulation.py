@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxsr.dynamics.amounts import outside
 from jaxsr.dynamics.integration import Legs, Solver
 from jaxsr.dynamics.signals import shortened
 from jaxsr.errors import SimulationError
@@ -39,15 +40,18 @@ def integrate(
         span[:, None],
     )
     # The absolute tolerance has to serve a start far smaller than the data was, too.
-    scale = np.minimum(scale, np.where(starts != 0, np.abs(starts), np.inf).min(axis=0))
+    least = np.minimum(scale, np.where(starts != 0, np.abs(starts), np.inf).min(axis=0))
     for implicit in (True,) if stiff else (False, True):
-        ends, spent = Solver(formula, scale, 1e-9, implicit, budget + len(leg))(Legs(*parts))
+        ends, spent = Solver(formula, least, 1e-9, implicit, budget + len(leg))(Legs(*parts))
         if not spent:
             break
-    failed = np.isnan(ends).any(axis=(1, 2, 3))
+    reached = np.hstack([ends[:, :, 0, 0], parts[2][..., 0].sum(axis=2)]).T
+    left = outside(formula, reached, np.maximum(scale, np.abs(starts).max(axis=0)))
+    failed = np.isnan(ends).any(axis=(1, 2, 3)) | left
     if failed.any():
         when = (t[leg] + piece * span)[np.argmax(failed)]
-        cause = "the steps ran out" if spent else "the solution blows up or leaves the law's domain"
+        cause = "the solution blows up or leaves the law's domain"
+        cause = "the steps ran out" if spent and not left.any() else cause
         raise SimulationError(f"cannot integrate past time {when:.6g}: {cause}")
     states[legs + 1] = ends[cuts - 1 :: cuts, :, 0, 0]
     return states

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.interpolate import BSpline
 
+from jaxsr.dynamics.amounts import is_amount
 from jaxsr.dynamics.runs import Runs
 from jaxsr.fitting.noise import FLOORS, Noise
 
@@ -82,6 +83,7 @@ class Smoothed:
 
     Attributes:
         noise: What the splines leave of the measurements.
+        amounts: Whether only noise takes each state below zero.
         trusted: Whether each node lies between measurements of every state.
     """
 
@@ -94,21 +96,19 @@ class Smoothed:
             node, y, sigma = measured(runs, state)
             best = _best_spline(clocks, node, y, sigma, proportional, absolute)
             self.splines.append(best)
-            amount = y.max() > 10 * best.level and y.min() >= (
-                0 if best.floor < np.inf else -best.level
-            )
-            self.least.append(
-                1e-6 * y[y > 0].min() if amount or y.min() >= 0 < y.max() else -np.inf
-            )
+            at_zero = best.level * (best.floor if best.floor < np.inf else 1)
+            amount = is_amount(y, at_zero)
+            self.least.append(1e-6 * y[y > 0].min() if amount else -np.inf)
             ends = np.full((2, len(runs.known)), [[len(runs.t)], [-1]])
             np.minimum.at(ends[0], runs.run[node], node)
             np.maximum.at(ends[1], runs.run[node], node)
             here = np.arange(len(runs.t))
             self.trusted &= (ends[0, runs.run] <= here) & (here <= ends[1, runs.run])
         self.noise = Noise(*np.array([(s.level, s.floor) for s in self.splines]).T)
+        self.amounts = np.isfinite(self.least)
 
     def __call__(self, node: np.ndarray, share: Any = 0.0) -> np.ndarray:
-        # A state that was never measured below zero stays where its root and logarithm exist.
+        # An amount stays where its root and logarithm exist.
         values = np.array([spline(node, share) for spline in self.splines])
         return np.maximum(values, np.c_[self.least])
 
@@ -172,7 +172,8 @@ def _best_spline(
         floor = max(np.abs(y[y != 0]).min() / (3 if y.all() else 1), FLOORS[-1] * size)
         trial = best(sigma, np.arcsinh(y / floor))
         score = trial.score + 2 * np.log(np.hypot(y, floor)).sum()
-        if score < last.score + 4:
+        # Clipped zeros would pass for very precise readings of a state with an error of 200%.
+        if score < last.score + 4 and (y.all() or trial.level < 1):
             last = trial._replace(score=score, floor=floor, by_ratio=True)
     return last if proportional or last.score + PROPORTIONAL_COST < chosen.score else chosen
 

@@ -61,7 +61,9 @@ def run(
         smoothed = Smoothed(sample, proportional, options.absolute)
         if (restored := unclipped(sample, smoothed)) is not sample:
             sample, smoothed = restored, Smoothed(restored, proportional, options.absolute)
-        search = SystemSearch(sample, smoothed, parts, options, show)
+        search = SystemSearch(
+            sample._replace(amounts=smoothed.amounts), smoothed, parts, options, show
+        )
         search.run()
         show(lambda: "fitting every run")
         return _Conclusion(table, search, options, show).result()
@@ -73,9 +75,11 @@ class _Conclusion:
     ) -> None:
         self.table, self.search, self.options, self.show = table, search, options, show
         self.ranking = sorted(search.contest.entrants, key=search.contest.score)
-        self.states = None
+        self.states, amounts = None, search.runs.amounts
         if len(search.runs.t) < len(table.runs.t):
-            self.states = Smoothed(table.runs, False, False)(np.arange(len(table.runs.t))).T
+            smoothed = Smoothed(table.runs, False, False)
+            self.states, amounts = smoothed(np.arange(len(table.runs.t))).T, smoothed.amounts
+        self.runs = table.runs._replace(amounts=amounts)
 
     def result(self) -> Result:
         """The best system that integrates over every run."""
@@ -96,7 +100,7 @@ class _Conclusion:
             own = [*part.template.names] if part.template else []
             if part.template:
                 regression = part.regression(options[place], self.search.weak, False)
-                formula, bodies, _, cost = options[place]
+                formula, bodies, _, cost, _ = options[place]
                 regression, fixed, (formula, *bodies) = merge_redundant(
                     regression, own, [formula, *bodies], self.options.seed
                 )
@@ -141,7 +145,7 @@ class _Conclusion:
     def _finish(self, winner: Entrant, options: Sequence[Option]) -> tuple[Final, Entrant]:
         entrant = winner._replace(options=tuple(options))
         final = finish(
-            self.table.runs,
+            self.runs,
             of_trees(join([option.formula for option in options]), self.search.order),
             entrant.bounds,
             winner.shot.states if self.states is None else self.states,
@@ -184,7 +188,7 @@ class _Conclusion:
 
     def _alternatives(self, winner: Entrant, answer: Entry) -> Alternatives:
         contest, runs = self.search.contest, self.search.runs
-        others = [entrant for entrant in self.ranking[1:] if entrant.shot.converged]
+        others = [e for e in self.ranking[1:] if e.shot.converged and not e.is_like(winner)]
 
         def rss(entrant: Entrant) -> float:
             measured = runs.Y if self.states is not None else self.table.runs.Y

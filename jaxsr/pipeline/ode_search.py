@@ -5,7 +5,6 @@ repeated along them for as long as that changes the leader.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,6 +46,7 @@ class SystemSearch:
         self.weak = WeakForm(runs, smoothed, smoothed.noise, smoothed.trusted, options.seed)
         self.noise, self.began, self.stopped = smoothed.noise, clock(), "converged"
         self.smoothed, self.proportional = smoothed.noise, smoothed.proportional
+        self.least = smoothed.least
         self.contest: Contest
 
     @property
@@ -101,6 +101,8 @@ class SystemSearch:
         """Hold a contest, and another if the first shows the noise to be other than was thought."""
         lists = [part.options for part in self.parts]
         systems: list[Sequence[Option]] = [[options[0] for options in lists]]
+        if not leader and any(part.known and part.options[1:] for part in self.parts):
+            systems.append([part.options[-1 if part.known else 0] for part in self.parts])
         if leader:
             systems, states = [leader.options, *systems], leader.shot.states
             rivals = sorted(self.contest.entrants, key=self.contest.score)[:8]
@@ -135,17 +137,23 @@ class SystemSearch:
     def _open(
         self, contest: Contest, systems: list[Any], states: np.ndarray, lists: list[list[Option]]
     ) -> None:
-        """Find a first leader. A fit from poor constants does best with loose joints at first."""
+        """Find a first leader. A fit from poor constants does best with loose joints at first.
+
+        A loose fit may stray to where no tighter one can start, and is then passed over.
+        """
 
         def attempt(options: Sequence[Option]) -> None:
-            start = states
+            start = given = options, states
             for tightness in (1.0, 30.0):
                 loose = Contest(Shooting(self.runs, self.noise, states, tightness), self.order, map)
-                loose.enter([options], start, stiff=True)
-                if not loose.entrants:
+                loose.enter([start[0]], start[1], stiff=True)
+                if loose.entrants:
+                    start = loose.leader.options, loose.leader.shot.states
+                elif start is given:
                     return
-                options, start = loose.leader.options, loose.leader.shot.states
-            contest.enter([options], start, stiff=True)
+                else:
+                    start = given
+            contest.enter([start[0]], start[1], stiff=True)
 
         for options in systems:
             attempt(options)
@@ -165,5 +173,9 @@ class SystemSearch:
         )
         if shot is None:
             return None
-        weak = WeakForm(self.runs, partial(shooting.between, shot), noise, None, self.options.seed)
+
+        def curve(node: np.ndarray, share: np.ndarray) -> np.ndarray:
+            return np.maximum(shooting.between(shot, node, share), np.c_[self.least])
+
+        weak = WeakForm(self.runs, curve, noise, None, self.options.seed)
         return weak if np.isfinite(weak.X).all() else None

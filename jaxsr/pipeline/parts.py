@@ -4,10 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 
+from jaxsr.dynamics.amounts import extended
 from jaxsr.dynamics.contest import Option
-from jaxsr.dynamics.plausibility import implausibility
+from jaxsr.dynamics.plausibility import flaws_of
 from jaxsr.dynamics.weak import WeakForm
 from jaxsr.errors import InputError
 from jaxsr.fitting.given import Fitting
@@ -18,12 +20,15 @@ from jaxsr.pipeline.templates import all_bounds, inside, nothing_known, written
 from jaxsr.pipeline.units import guide
 from jaxsr.search import driver
 from jaxsr.search.archive import Archive, Candidate
+from jaxsr.search.compiled import clock
 from jaxsr.search.data import Data
 from jaxsr.search.finalists import formula_of, rows_of
 from jaxsr.search.known import fit_globally
+from jaxsr.settings import Settings
 from jaxsr.tables.experiments import Experiments, Part
 from jaxsr.trees.operators import ADD, MULTIPLY, VARIABLE
 from jaxsr.trees.postfix import Formula, nodes_of, pack, split
+from jaxsr.trees.template import Template
 
 REFITS, KNEES = 3, 3
 OPTIONS = 16  # by the weak form's score, and as many again from its front
@@ -55,16 +60,46 @@ class PartSearch:
     ) -> None:
         """Set `options`, the best on the weak form first."""
         if self.template is not None and self.known:
-            self.options = [
-                Option(
-                    self._fit(self.template.formula, weak, options.seed, seconds),
-                    [],
-                    self.named,
-                    0.0,
-                )
-            ]
+            starts = self._starts(self.template.formula, weak, options.seed, seconds)
+            self.options = [Option(f, [], self.named, 0.0, k) for k, f in enumerate(starts)]
             self.evaluations = 1
             return
+        template, data, settings, rough = self._pose(weak, options)
+        began, spent, found = clock(), self.evaluations, dict[bytes, tuple[Option, Candidate]]()
+        for down_to_zero in (False, True):
+            left = evaluations and evaluations - (self.evaluations - spent)
+            archive, count, self.stopped = driver.survey(
+                data._replace(down_to_zero=down_to_zero),
+                rough,
+                self.finalists,
+                settings,
+                options.seed,
+                seconds and max(seconds - (clock() - began), 1e-3),
+                left,
+                watch,
+            )
+            self.evaluations += count
+            shortlist = self._shortlist(archive, template, weak)
+            for option, entry in shortlist:
+                found.setdefault(option.key, (option, entry))
+            # Laws that divide by an amount are short and crowd the others out of the archive, so a
+            # later pass that ends with one is repeated without them.
+            if not (
+                self.options
+                and shortlist
+                and self.stopped == "converged"
+                and flaws_of(shortlist[0][0].formula, self.states, weak.X).boundless
+            ):
+                break
+        if not found:
+            raise InputError("no formula was found that is finite along the runs")
+        self.options = [option for option, _ in found.values()]
+        self.finalists = jax.tree.map(lambda *rows: np.stack(rows), *(e for _, e in found.values()))
+
+    def _pose(
+        self, weak: WeakForm, options: Options
+    ) -> tuple[Template, Data, Settings, np.ndarray | None]:
+        """What the search takes, with rough values of the unknown rate if there are any."""
         X, y, mixing = stacked_data(weak, self.states, weak.whitened)
         data = Data(X, y, "constant", False, options.operators, self.others, mixing=mixing)
         template, settings, rough = self.template, options.settings, None
@@ -87,34 +122,42 @@ class PartSearch:
             data, settings = inside(one, data, self.named, settings)
             if self.finalists is not None and len(template.functions) == 1 and not template.names:
                 rough = Formula(*rows_of(self.finalists, 0)[:2])(data.X, X.shape[1])
-        archive, count, self.stopped = driver.survey(
-            data, rough, self.finalists, settings, options.seed, seconds, evaluations, watch
-        )
-        self.evaluations += count
+        return template, data, settings, rough
+
+    def _shortlist(
+        self, archive: Archive, template: Template, weak: WeakForm
+    ) -> list[tuple[Option, Candidate]]:
+        """The entries that are worth a fit to the trajectories, the best first."""
         entries, found = archive.entries, dict[bytes, tuple[int, Option]]()
         for place in _finalists(archive):
             formula, bodies = written(template, self.others, formula_of(entries, place))
-            cost = float(entries.cost[place]) + implausibility(formula, self.states, weak.X)
+            cost = float(entries.cost[place]) + flaws_of(formula, self.states, weak.X).price
             option = Option(formula, bodies, all_bounds(formula, self.named, self.others), cost)
             found.setdefault(option.key, (place, option))
-        if not found:
-            raise InputError("no formula was found that is finite along the runs")
         ranked = sorted(found.values(), key=lambda pair: entries.misfit[pair[0]] + pair[1].cost)
         simpler = _simpler(archive)
-        ranked = [pair for k, pair in enumerate(ranked) if k < OPTIONS or pair[0] in simpler]
-        self.finalists = rows_of(entries.candidate, np.array([place for place, _ in ranked]))
-        self.options = [option for _, option in ranked]
+        return [
+            (option, rows_of(entries.candidate, place))
+            for k, (place, option) in enumerate(ranked)
+            if k < OPTIONS or place in simpler
+        ]
 
-    def _fit(self, formula: Formula, weak: WeakForm, seed: int, seconds: float | None) -> Formula:
+    def _starts(
+        self, formula: Formula, weak: WeakForm, seed: int, seconds: float | None
+    ) -> list[Formula]:
         """Fit known equations, and again under their own account of the errors if they fit badly.
 
-        In a stiff system, the least error in a state otherwise pulls every rate towards zero.
+        In a stiff system, the least error in a state otherwise pulls every rate towards zero. If
+        positive constants fit about as well as the best they are a second start, since no local fit
+        gets from `-1/K` to `1/K`.
         """
+        if not len(formula.constants):
+            return [formula]
         rates: dict[int, Formula] = {}
-        for _ in range(REFITS * bool(len(formula.constants))):
+        for _ in range(REFITS):
             X, y, mixing = stacked_data(weak, self.states, lambda k: weak.whitened(k, rates.get(k)))
             fitting = Fitting(
-                stacked(formula, weak), X, y, np.ones_like(y), False, self.named, mixing
+                stacked(extended(formula), weak), X, y, np.ones_like(y), False, self.named, mixing
             )
             constants, self.stopped = fit_globally(fitting, seed, time_limit=seconds)
             if np.isnan(constants).any():
@@ -125,8 +168,16 @@ class PartSearch:
                 or self.stopped != "converged"
             ):
                 break
-            rates.update(zip(self.states, formula.each(), strict=True))
-        return formula
+            rates.update(zip(self.states, extended(formula).each(), strict=True))
+        lower, upper = self.named
+        if self.stopped != "converged" or not np.any((constants < 0) & (upper > 0)):
+            return [formula]
+        # With no ceiling the fit would go as far towards the other sign as it can, and stay there.
+        positive = np.clip(np.outer([0, 3], np.abs(constants)), lower, upper)
+        positive = np.where(upper > 0, positive, self.named)
+        other, _ = fit_globally(fitting._replace(bounds=positive), seed, time_limit=seconds)
+        near = fitting.loss(other) < 2 * fitting.loss(constants)
+        return [formula, formula._replace(constants=other)][: 1 + near]
 
     def regression(self, option: Option, weak: WeakForm, absolute: bool) -> Fitting:
         """The plain weak form of an option, whose loss is the mean over the panels."""

@@ -43,6 +43,7 @@ class Data(NamedTuple):
     mixing: Mixing | None = None  # from the model's values on X's rows to y
     units: np.ndarray | None = None  # the dimensions of X's columns, and then of the trees' output
     shapes: Shapes | None = None
+    down_to_zero: bool = False  # whether a law must hold there in columns that are never negative
 
     @property
     def proportional(self) -> bool:

@@ -106,7 +106,8 @@ def pose_task(data: Data, settings: Settings, signal: np.ndarray | None = None) 
         None if data.units is None or outer else _units(data.units.astype(dtype), width),
     )
     allowed: Any = np.array([not o.arity or o.name in data.operators for o in OPERATORS])
-    probes = in_blocks(_probes(data.X).astype(dtype), 0, 2, width)
+    probes = _emptied(_probes(data.X)) if data.down_to_zero else _probes(data.X)
+    probes = in_blocks(probes.astype(dtype), 0, 2, width)
     return Task(
         objective,
         evidence,
@@ -174,3 +175,11 @@ def _probes(X: np.ndarray) -> np.ndarray:
     shares = rng.permuted(np.tile(np.linspace(0, 1, BLOCK), (columns, 1)), axis=1)
     shares[:, ::2] = shares[:, ::2] if columns == 1 else shares[:, ::2].round()
     return np.hstack([between, np.clip(low + shares * (high - low), low, high)])
+
+
+def _emptied(probes: np.ndarray) -> np.ndarray:
+    """Some of the points with zero in some or all of the columns that are never negative."""
+    rng = np.random.default_rng(0)
+    chances = np.where(np.arange(probes.shape[1]) % 8, 0, rng.uniform(0, 1.2, probes.shape[1]))
+    amounts = probes.min(axis=1, keepdims=True) >= 0
+    return np.where(amounts & (rng.uniform(size=probes.shape) < chances), 0, probes)

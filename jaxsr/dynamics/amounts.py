@@ -1,0 +1,64 @@
+"""Amounts that run out.
+
+Noise, a fit's trial states and a solver's own steps all carry an amount a little past zero, where
+`k*S**0.7` and `sqrt(1 - x)` do not exist and `S/(K + S)` has its pole. There it counts as empty.
+"""
+
+from itertools import chain
+
+import numpy as np
+
+from jaxsr.trees.operators import DIVIDE, LOG, POW, POWER, SQRT, VARIABLE
+from jaxsr.trees.postfix import Formula, Node, fold, node, pack, rewrite
+
+OVERSHOOT = 1e-6  # of a state's size: more than a simulation errs by
+LEAST_RANGE = 10.0  # standard deviations of the noise that an amount rises above zero
+DOUBT = 1.2  # by what factor that standard deviation may be underestimated
+
+
+def is_amount(readings: np.ndarray, sigma: float) -> bool:
+    """Whether noise of `sigma` about zero explains a state's negative readings."""
+    below = readings[readings < 0] / (DOUBT * sigma)
+    if not len(below):
+        return bool(readings.max() > 0)
+    most = (len(below) ** 0.5 + 3) ** 2  # chi-squared passes this about once in 20,000
+    return bool(readings.max() > LEAST_RANGE * sigma and below @ below < most)
+
+
+def fragile(formula: Formula, states: int) -> np.ndarray:
+    """Whether each state stands under a root, a logarithm or a fitted power, or in a divisor."""
+    found = set[int]()
+
+    def visit(op: int, arg: int, operands: list[set[int]]) -> set[int]:
+        if op in (SQRT, POW, LOG) or (op == POWER and arg < 0):
+            found.update(operands[0])
+        elif op == DIVIDE:
+            found.update(operands[1])
+        return {arg} if op == VARIABLE else set().union(*operands)
+
+    fold(formula.tree, visit)
+    return np.array([state in found for state in range(states)])
+
+
+def extended(formula: Formula) -> Formula:
+    """The formula with zero for a negative base of a root or of a fitted power."""
+
+    def change(op: int, arg: int, operands: list[list[Node]]) -> list[Node] | None:
+        if op not in (SQRT, POW) or all(kind != VARIABLE for kind, _ in operands[0]):
+            return None
+        base, *exponent = operands
+        return [*base, *base, *map(node, "abs + 2 /".split()), *chain(*exponent), (op, arg)]
+
+    return formula._replace(tree=rewrite(formula.tree, change))
+
+
+def outside(formula: Formula, X: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """At which points a law holds only as `extended`, by more than an error in the states."""
+    bases, found = list[list[Node]](), np.zeros(X.shape[1], bool)
+    rewrite(formula.tree, lambda op, _, operands: bases.extend(operands[: op in (SQRT, POW)]))
+    nudges = OVERSHOOT * np.eye(len(scale), len(X)) * scale[:, None]
+    for nodes in bases:
+        base = extended(formula._replace(tree=pack(nodes)))
+        near = [base(X + nudge[:, None], X.shape[1]) for nudge in (*nudges, *-nudges)]
+        found |= np.max(near, axis=0) < 0
+    return found
