@@ -8,7 +8,7 @@ from itertools import chain
 
 import numpy as np
 
-from jaxsr.trees.operators import DIVIDE, LOG, POW, POWER, SQRT, VARIABLE
+from jaxsr.trees.operators import CONSTANT, DIVIDE, LOG, POW, POWER, SQRT, VARIABLE
 from jaxsr.trees.postfix import Formula, Node, fold, node, pack, rewrite
 
 OVERSHOOT = 1e-6  # of a state's size: more than a simulation errs by
@@ -44,7 +44,7 @@ def extended(formula: Formula) -> Formula:
     """The formula with zero for a negative base of a root or of a fitted power."""
 
     def change(op: int, arg: int, operands: list[list[Node]]) -> list[Node] | None:
-        if op not in (SQRT, POW) or all(kind != VARIABLE for kind, _ in operands[0]):
+        if not _is_root(formula, op, operands):
             return None
         base, *exponent = operands
         return [*base, *base, *map(node, "abs + 2 /".split()), *chain(*exponent), (op, arg)]
@@ -54,11 +54,23 @@ def extended(formula: Formula) -> Formula:
 
 def outside(formula: Formula, X: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """At which points a law holds only as `extended`, by more than an error in the states."""
-    bases, found = list[list[Node]](), np.zeros(X.shape[1], bool)
-    rewrite(formula.tree, lambda op, _, operands: bases.extend(operands[: op in (SQRT, POW)]))
+    found = np.zeros(X.shape[1], bool)
     nudges = OVERSHOOT * np.eye(len(scale), len(X)) * scale[:, None]
-    for nodes in bases:
-        base = extended(formula._replace(tree=pack(nodes)))
-        near = [base(X + nudge[:, None], X.shape[1]) for nudge in (*nudges, *-nudges)]
-        found |= np.max(near, axis=0) < 0
+
+    def check(op: int, arg: int, operands: list[list[Node]]) -> None:
+        if _is_root(formula, op, operands):
+            base = extended(formula._replace(tree=pack(operands[0])))
+            near = [base(X + nudge[:, None], X.shape[1]) for nudge in (*nudges, *-nudges)]
+            found[np.max(near, axis=0) < 0] = True
+
+    rewrite(formula.tree, check)
     return found
+
+
+def _is_root(formula: Formula, op: int, operands: list[list[Node]]) -> bool:
+    """Whether a node raises something that changes with the states to a power that is not whole."""
+    if op not in (SQRT, POW) or all(kind != VARIABLE for kind, _ in operands[0]):
+        return False
+    if op == SQRT or any(kind in (CONSTANT, VARIABLE) for kind, _ in operands[1]):
+        return True
+    return bool(formula._replace(tree=pack(operands[1]))(None, 1)[0] % 1)

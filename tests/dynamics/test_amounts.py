@@ -6,7 +6,7 @@ from scipy.integrate import solve_ivp
 
 import jaxsr
 from benchmarks.systems import table_of, verdict
-from jaxsr.dynamics.amounts import fragile, is_amount
+from jaxsr.dynamics.amounts import extended, fragile, is_amount
 from jaxsr.dynamics.plausibility import flaws_of
 from jaxsr.dynamics.simulation import integrate
 from jaxsr.search.data import Data
@@ -70,6 +70,12 @@ def test_a_simulation_that_truly_leaves_the_domain_says_so(words, start):
     law = Formula(spell(words), np.zeros(0))
     with pytest.raises(jaxsr.SimulationError, match="domain"):
         integrate(law, np.ones(1), T, np.zeros((30, 0, 4)), np.zeros(1, int), np.array([[start]]))
+
+
+def test_a_root_rests_at_zero_but_a_whole_power_keeps_its_negative_base():
+    law = extended(Formula(spell("x0 ^0.5 x0 c0 pow x0 16 pow"), np.array([1.5])))
+    values = [each(np.array([[-2.0, 4]]), 2).tolist() for each in law.each()]
+    assert values == [[0, 2], [0, 8], [2**16, 4**16]]
 
 
 def test_noise_about_zero_is_told_from_a_swing_below_it():
