@@ -42,7 +42,7 @@ def finish(
 
     def fit(shooting: Shooting, formula: Formula, states: np.ndarray) -> Shot:
         # Many amounts that run out can use up the steps at the finer tolerance.
-        for tolerance in (max(shooting.tolerance / 100, 1e-9), shooting.tolerance):
+        for tolerance in sorted({max(shooting.tolerance / 100, 1e-9), shooting.tolerance}):
             shooting.tolerance = tolerance
             if shot := shooting.fit(formula, states, bounds, True, 100, tolerance=1e-10):
                 return shot

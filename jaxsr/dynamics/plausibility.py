@@ -8,10 +8,11 @@ import numpy as np
 from jaxsr.trees.operators import CODE
 from jaxsr.trees.postfix import Formula, compute
 
+LOW = 0.05  # of its greatest value, for an amount to be running out
+
 # On the scale of chi-squared, where 6 is odds of twenty to one.
 DRAINING_COST = 6.0  # for going on using up an amount of which there is none left
 BOUNDLESS_COST = 4.0  # for a rate that has no limit as amounts run out, or divides by one
-LOW = 0.05  # of its greatest value, for an amount to be running out
 CURVED_COST = 2.0  # for anything but mass action, which is the first guess in most fields
 _POLYNOMIAL = [CODE[name] for name in "pad variable constant integer number + - * power".split()]
 

@@ -33,10 +33,11 @@ def integrate(
     cuts = -(-FEWEST_LEGS // len(legs))
     leg, piece = np.repeat(legs, cuts), np.tile(np.arange(cuts), len(legs))
     span = np.diff(t)[leg] / cuts
+    cubics = shortened(inputs[leg], piece / cuts, np.full(len(leg), 1 / cuts))
     parts: Any = (
         states[leg][:, :, None, None],
         ~np.isin(leg, firsts) | (piece > 0),
-        shortened(inputs[leg], piece / cuts, np.full(len(leg), 1 / cuts))[..., None],
+        cubics[..., None],
         span[:, None],
     )
     # The absolute tolerance has to serve a start far smaller than the data was, too.
@@ -45,7 +46,7 @@ def integrate(
         ends, spent = Solver(formula, least, 1e-9, implicit, budget + len(leg))(Legs(*parts))
         if not spent:
             break
-    reached = np.hstack([ends[:, :, 0, 0], parts[2][..., 0].sum(axis=2)]).T
+    reached = np.hstack([ends[:, :, 0, 0], cubics.sum(axis=2)]).T
     left = outside(formula, reached, np.maximum(scale, np.abs(starts).max(axis=0)))
     failed = np.isnan(ends).any(axis=(1, 2, 3)) | left
     if failed.any():

@@ -96,8 +96,8 @@ class Smoothed:
             node, y, sigma = measured(runs, state)
             best = _best_spline(clocks, node, y, sigma, proportional, absolute)
             self.splines.append(best)
-            at_zero = best.level * (best.floor if best.floor < np.inf else 1)
-            amount = is_amount(y, at_zero)
+            noise = Noise(*np.array([best.level, best.floor]))
+            amount = is_amount(y, float(noise.at(np.zeros(()))))
             self.least.append(1e-6 * y[y > 0].min() if amount else -np.inf)
             ends = np.full((2, len(runs.known)), [[len(runs.t)], [-1]])
             np.minimum.at(ends[0], runs.run[node], node)
@@ -108,8 +108,10 @@ class Smoothed:
         self.amounts = np.isfinite(self.least)
 
     def __call__(self, node: np.ndarray, share: Any = 0.0) -> np.ndarray:
-        # An amount stays where its root and logarithm exist.
-        values = np.array([spline(node, share) for spline in self.splines])
+        return self.raised(np.array([spline(node, share) for spline in self.splines]))
+
+    def raised(self, values: np.ndarray) -> np.ndarray:
+        """States (states, points) with each amount kept where its root and logarithm exist."""
         return np.maximum(values, np.c_[self.least])
 
 

@@ -100,11 +100,11 @@ class _Conclusion:
             own = [*part.template.names] if part.template else []
             if part.template:
                 regression = part.regression(options[place], self.search.weak, False)
-                formula, bodies, _, cost, _ = options[place]
+                option = options[place]
                 regression, fixed, (formula, *bodies) = merge_redundant(
-                    regression, own, [formula, *bodies], self.options.seed
+                    regression, own, [option.formula, *option.bodies], self.options.seed
                 )
-                options[place] = Option(formula, bodies, regression.bounds, cost)
+                options[place] = Option(formula, bodies, regression.bounds, option.cost)
                 own, merged = [name for name in own if name not in fixed], merged | fixed
             names.append([*own, *islice(spare, len(options[place].formula.constants) - len(own))])
         final, entrant = self._finish(winner, options)

@@ -45,8 +45,7 @@ class SystemSearch:
         self.order = np.argsort([state for part in parts for state in part.states]).tolist()
         self.weak = WeakForm(runs, smoothed, smoothed.noise, smoothed.trusted, options.seed)
         self.noise, self.began, self.stopped = smoothed.noise, clock(), "converged"
-        self.smoothed, self.proportional = smoothed.noise, smoothed.proportional
-        self.least = smoothed.least
+        self.smoothed = smoothed
         self.contest: Contest
 
     @property
@@ -124,11 +123,13 @@ class SystemSearch:
         values = shot.states[self.runs.node]
         sizes = noise.at(values).mean(axis=0)
         # The residuals of a poor fit, or of an exact one, say nothing of the noise.
-        most = np.maximum(1.5 * self.smoothed.at(values).mean(axis=0), 0.3 * values.std(axis=0))
-        if self.proportional is not False and np.all(
+        most = np.maximum(
+            1.5 * self.smoothed.noise.at(values).mean(axis=0), 0.3 * values.std(axis=0)
+        )
+        if self.smoothed.proportional is not False and np.all(
             (30 * EXACT * shooting.scale < sizes) & (sizes < most)
         ):
-            floor = likeliest_floors(values - self.runs.Y, values, bool(self.proportional))
+            floor = likeliest_floors(values - self.runs.Y, values, bool(self.smoothed.proportional))
             relative = (values - self.runs.Y) / Noise(np.ones(1), floor).at(values)
             self.noise = Noise(np.sqrt(np.nanmean(relative**2, axis=0)), floor)
         ratio = self.noise.at(values) / shooting.noise.at(values)
@@ -165,8 +166,9 @@ class SystemSearch:
 
     def _along(self, leader: Entrant) -> Any:
         """The weak form along the leader's trajectories, or None if it has none to offer."""
-        sizes = [each.at(leader.shot.states).mean(axis=0) for each in (self.noise, self.smoothed)]
-        noise = Noise(*np.where(sizes[0] < 1.5 * sizes[1], self.noise, self.smoothed))
+        noises = self.noise, self.smoothed.noise
+        sizes = [each.at(leader.shot.states).mean(axis=0) for each in noises]
+        noise = Noise(*np.where(sizes[0] < 1.5 * sizes[1], *noises))
         shooting = Shooting(self.runs, noise, leader.shot.states, LOOSE)
         shot = shooting.fit(
             leader.shot.formula, leader.shot.states, leader.bounds, leader.shot.stiff
@@ -175,7 +177,7 @@ class SystemSearch:
             return None
 
         def curve(node: np.ndarray, share: np.ndarray) -> np.ndarray:
-            return np.maximum(shooting.between(shot, node, share), np.c_[self.least])
+            return self.smoothed.raised(shooting.between(shot, node, share))
 
         weak = WeakForm(self.runs, curve, noise, None, self.options.seed)
         return weak if np.isfinite(weak.X).all() else None
