@@ -16,15 +16,15 @@ import numpy as np
 
 from benchmarks.systems import case_b
 from jaxsr.demo import case_a
-from jaxsr.pipeline.differences import differences
-from jaxsr.results.rivals import contains
-from jaxsr.results.tidy import tidy
+from jaxsr.discovery.differences import differences
+from jaxsr.expressions.postfix import Formula, spell
+from jaxsr.expressions.tidy import tidy
+from jaxsr.inference.rivals import contains
+from jaxsr.io.experiments import select_runs
 from jaxsr.search import driver
 from jaxsr.search.data import Data
 from jaxsr.search.finalists import formula_of
 from jaxsr.settings import Settings
-from jaxsr.tables.experiments import select_runs
-from jaxsr.trees.postfix import Formula, spell
 
 _PAPER, _DEFAULT = Settings.paper(global_fits=False), Settings(linear_starts=False, patience=30)
 ARMS = {

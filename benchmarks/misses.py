@@ -12,14 +12,14 @@ import sympy as sp
 
 import jaxsr
 from benchmarks.judge import judge, parse
-from jaxsr.pipeline import guesses
-from jaxsr.results.algebra import Sum, read
-from jaxsr.results.tidy import tidy
+from jaxsr.discovery import guesses
+from jaxsr.expressions.algebra import Sum, read
+from jaxsr.expressions.postfix import Formula
+from jaxsr.expressions.tidy import tidy
+from jaxsr.runtime.cores import on_host
 from jaxsr.search import driver
-from jaxsr.search.cores import on_host
 from jaxsr.search.data import Data
 from jaxsr.search.finalists import rows_of
-from jaxsr.trees.postfix import Formula
 
 
 def widened(problem: dict[str, Any], names: list[str]) -> dict[str, Any]:

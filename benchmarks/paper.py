@@ -24,8 +24,8 @@ from benchmarks.systems import CASE_B, case_b, verdict
 from jaxsr.certify import process
 from jaxsr.certify.certificate import Structure
 from jaxsr.demo import case_a
-from jaxsr.latent.paper.training import train
-from jaxsr.results.printing import python
+from jaxsr.expressions.printing import python
+from jaxsr.search.paper.training import train
 from jaxsr.settings import PAPER_OPERATORS
 
 

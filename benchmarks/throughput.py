@@ -15,16 +15,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsr.fitting.guess import guess
-from jaxsr.fitting.levenberg import fit
-from jaxsr.fitting.linearisation import prepare
-from jaxsr.latent.grammar import LENGTH, SLOTS, to_tree, tokenise
-from jaxsr.latent.prior import draw_laws
-from jaxsr.search.data import BLOCK, Data
+from jaxsr.expressions.interpreter import evaluate
+from jaxsr.expressions.loops import indices, kernel, map_over
+from jaxsr.fit.initial_values import guess
+from jaxsr.fit.levenberg import fit
+from jaxsr.models.blocks import BLOCK
+from jaxsr.models.linearisation import prepare
+from jaxsr.search.data import Data
+from jaxsr.search.latent.grammar import LENGTH, SLOTS, to_tree, tokenise
+from jaxsr.search.latent.prior import draw_laws
 from jaxsr.search.problem import pose_task
 from jaxsr.settings import Settings
-from jaxsr.trees.interpreter import evaluate
-from jaxsr.trees.loops import indices, kernel, map_over
 
 
 def timed(

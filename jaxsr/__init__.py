@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from jaxsr.batch.api import discover_batch
     from jaxsr.errors import InputError, SimulationError
     from jaxsr.estimator import SymbolicRegressor
-    from jaxsr.results.result import Result
-    from jaxsr.results.saving import load
+    from jaxsr.result.result import Result
+    from jaxsr.result.saving import load
     from jaxsr.settings import Settings
 
 __all__ = [
@@ -28,14 +28,14 @@ __all__ = [
 ]
 _HOMES = {
     "InputError": "errors",
-    "Result": "results.result",
+    "Result": "result.result",
     "Settings": "settings",
     "SimulationError": "errors",
     "SymbolicRegressor": "estimator",
     "discover": "api",
     "discover_batch": "batch.api",
     "discover_ode": "api",
-    "load": "results.saving",
+    "load": "result.saving",
 }
 
 

@@ -11,15 +11,15 @@ import numpy as np
 
 from jaxsr.certify import process
 from jaxsr.errors import InputError, unknown
+from jaxsr.io.columns import columns_of
+from jaxsr.io.experiments import select_runs
+from jaxsr.io.names import listed, unused
+from jaxsr.io.selection import Selection, read_shapes, select
+from jaxsr.io.units import read_units
 from jaxsr.options import Options, checked, limits
 from jaxsr.progress import display
-from jaxsr.results.result import Result
+from jaxsr.result.result import Result
 from jaxsr.settings import Settings
-from jaxsr.tables.columns import columns_of
-from jaxsr.tables.experiments import select_runs
-from jaxsr.tables.names import listed, unused
-from jaxsr.tables.selection import Selection, read_shapes, select
-from jaxsr.tables.units import read_units
 
 
 def discover(
@@ -134,7 +134,7 @@ def discover_ode(
     )
     with display(progress) as show:
         _require_solver(options)
-        from jaxsr.pipeline import differences, ode
+        from jaxsr.discovery import differences, ode
 
         return (differences if preset else ode).run(runs, ranges, options, show)
 
@@ -198,7 +198,7 @@ def search(
     """Find each selection's law."""
     with display(progress) as show:
         _require_solver(options)
-        from jaxsr.pipeline import table, targets
+        from jaxsr.discovery import table, targets
 
         return targets.joined(
             [table.run(*each, options, show) for each in zip(selections, bounds, strict=True)],
@@ -209,7 +209,7 @@ def search(
 def _read(table: Any, expected: Any) -> Any:
     if not isinstance(table, str | PathLike):
         return table
-    from jaxsr.tables.files import read_table
+    from jaxsr.io.files import read_table
 
     return read_table(Path(table), expected if isinstance(expected, str) else "")
 

@@ -14,20 +14,21 @@ import numpy as np
 from jax import Array
 
 from jaxsr.errors import InputError
-from jaxsr.latent import space as spaces
+from jaxsr.expressions import interpreter
+from jaxsr.expressions.loops import concatenate, gather, indices, jitted, take
+from jaxsr.expressions.postfix import Formula
+from jaxsr.expressions.printing import python
+from jaxsr.expressions.tidy import tidy
+from jaxsr.models.blocks import SEARCH_ROWS, screening_order
 from jaxsr.options import checked
-from jaxsr.results.printing import python
-from jaxsr.results.tidy import tidy
 from jaxsr.search import archive as archives
 from jaxsr.search import problem as problems
 from jaxsr.search import rounds
 from jaxsr.search.archive import Candidate, Scored
-from jaxsr.search.data import SEARCH_ROWS, Data, screening_order
+from jaxsr.search.data import Data
+from jaxsr.search.latent import space as spaces
 from jaxsr.search.state import Report, State
 from jaxsr.settings import Settings
-from jaxsr.trees import interpreter
-from jaxsr.trees.loops import concatenate, gather, indices, jitted, take
-from jaxsr.trees.postfix import Formula
 
 __all__ = ["Asked", "Search", "ask", "best", "evaluate", "init", "pose", "step", "tell", "text"]
 

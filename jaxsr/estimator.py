@@ -10,8 +10,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from jaxsr import api
-from jaxsr.tables.names import unused
-from jaxsr.tables.selection import FEWEST_ROWS
+from jaxsr.io.names import unused
+from jaxsr.io.selection import FEWEST_ROWS
 
 
 class SymbolicRegressor(RegressorMixin, BaseEstimator):

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsr.errors import InputError, unknown
+from jaxsr.expressions.operators import DEFAULT_OPERATORS, SEARCHABLE
 from jaxsr.settings import NAMED_SPACES, PAPER_OPERATORS, Settings
-from jaxsr.trees.operators import DEFAULT_OPERATORS, SEARCHABLE
 
 PROOF_SECONDS = 3.0
 PAPER_EVALUATIONS, PAPER_BOUNDS = 100, (-50.0, 50.0)

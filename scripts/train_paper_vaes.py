@@ -1,7 +1,7 @@
 """Rebuild the two shipped spaces of heaps: python scripts/train_paper_vaes.py"""
 
-from jaxsr.latent.paper.space import save, shipped
-from jaxsr.latent.paper.training import train
+from jaxsr.search.paper.space import save, shipped
+from jaxsr.search.paper.training import train
 from jaxsr.settings import NAMED_SPACES, PAPER_OPERATORS
 
 for name in NAMED_SPACES:

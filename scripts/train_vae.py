@@ -4,8 +4,8 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from jaxsr.latent import space
-from jaxsr.latent.training import train
+from jaxsr.search.latent import space
+from jaxsr.search.latent.training import train
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -6,7 +6,7 @@ import sympy as sp
 from hypothesis import strategies as st
 
 from benchmarks.judge import judge_on, parse
-from jaxsr.fitting.objective import Bounds, Objective
+from jaxsr.models.objective import Bounds, Objective
 
 UNARY = "exp log sin cos tanh asin atan abs ^2 ^3 ^-1 ^-2 ^4 ^0.5 ^-0.5 ^1.5".split()
 BINARY = ["+", "-", "*", "/"]

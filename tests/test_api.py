@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import jaxsr
-from jaxsr.search import compiled, driver
+from jaxsr.runtime import compiled
+from jaxsr.search import driver
 from jaxsr.search.data import Data
 from tests.support import is_exactly, noisy, uniform, values
 

@@ -11,7 +11,7 @@ from scipy.optimize import curve_fit
 
 import jaxsr
 from benchmarks.coverage import coverage
-from jaxsr.tables.formulas import parse
+from jaxsr.io.formulas import parse
 from tests.support import is_exactly, noisy, uniform, values
 
 TABLE = uniform(120, S=(0.1, 5), I=(0.1, 5), T=(300, 400))

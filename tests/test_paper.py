@@ -12,12 +12,12 @@ from jaxsr.certify import minlp, process, proof
 from jaxsr.certify.certificate import Structure
 from jaxsr.cli import main
 from jaxsr.demo import case_a
-from jaxsr.latent.paper import space, training, vae
-from jaxsr.results.tidy import expanded
+from jaxsr.expressions import heap
+from jaxsr.expressions.operators import CONSTANT
+from jaxsr.expressions.postfix import Formula, Tree, spell
+from jaxsr.expressions.tidy import expanded
+from jaxsr.search.paper import space, training, vae
 from jaxsr.settings import NAMED_SPACES
-from jaxsr.trees import heap
-from jaxsr.trees.operators import CONSTANT
-from jaxsr.trees.postfix import Formula, Tree, spell
 
 X = np.random.default_rng(0).uniform(0.5, 2, (2, 5))
 

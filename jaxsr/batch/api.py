@@ -11,10 +11,10 @@ from jaxsr import api
 from jaxsr.batch.jobs import Outcome
 from jaxsr.batch.stream import stream
 from jaxsr.errors import InputError
+from jaxsr.io.columns import columns_of, labels
+from jaxsr.io.names import find
 from jaxsr.progress import display
-from jaxsr.results.result import Result
-from jaxsr.tables.columns import columns_of, labels
-from jaxsr.tables.names import find
+from jaxsr.result.result import Result
 
 
 class Batch(list[Outcome]):

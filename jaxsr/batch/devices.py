@@ -11,10 +11,10 @@ import numpy as np
 
 from jaxsr import api
 from jaxsr.batch.jobs import Job, Outcome, on_executor, portable, work
-from jaxsr.pipeline import table as pipeline
+from jaxsr.discovery import table as pipeline
+from jaxsr.models.blocks import BLOCK, COLUMNS, screening_order
+from jaxsr.runtime.cores import on_host, on_one_core
 from jaxsr.search import driver, mapped
-from jaxsr.search.cores import on_host, on_one_core
-from jaxsr.search.data import BLOCK, COLUMNS, screening_order
 from jaxsr.search.problem import Problem, pose
 
 

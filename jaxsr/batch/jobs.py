@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from jaxsr import api
 from jaxsr.errors import InputError
-from jaxsr.results.result import Result
+from jaxsr.result.result import Result
 
 Outcome = Result | Exception
 
@@ -19,7 +19,7 @@ class Job(NamedTuple):
 
 def work(job: Job) -> Outcome:
     """A data set's result, or the error in its place."""
-    from jaxsr.search.cores import on_one_core
+    from jaxsr.runtime.cores import on_one_core
 
     discover: Any = api.discover if "target" in job.keywords else api.discover_ode
     try:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from jaxsr.errors import InputError
-from jaxsr.results.result import Result
-from jaxsr.results.saving import from_data, to_data
-from jaxsr.tables.columns import columns_of
+from jaxsr.io.columns import columns_of
+from jaxsr.result.result import Result
+from jaxsr.result.saving import from_data, to_data
 
 HEADER = b'{"format": "jaxsr batch", "version": 1}\n'
 

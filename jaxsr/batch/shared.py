@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from jaxsr.batch.jobs import Outcome
+from jaxsr.discovery.templates import spare_names
 from jaxsr.errors import InputError
-from jaxsr.pipeline.templates import spare_names
-from jaxsr.results.printing import python
-from jaxsr.results.result import Result
-from jaxsr.trees.operators import CONSTANT, VARIABLE
-from jaxsr.trees.postfix import Formula, rewrite
+from jaxsr.expressions.operators import CONSTANT, VARIABLE
+from jaxsr.expressions.postfix import Formula, rewrite
+from jaxsr.expressions.printing import python
+from jaxsr.result.result import Result
 
 SEARCHED, JUDGED = 12, 48  # groups
 CANDIDATES = 96, 12  # for tables, and for runs, whose fits take longer

@@ -11,7 +11,7 @@ from jaxsr import api
 from jaxsr.batch.jobs import Job, Outcome, on_executor, work
 from jaxsr.batch.journal import Journal
 from jaxsr.errors import InputError
-from jaxsr.results.result import Result
+from jaxsr.result.result import Result
 
 EXECUTOR_WINDOW = 1024  # data sets handed out at a time
 
@@ -61,7 +61,7 @@ def _outcomes(
     import jax
 
     from jaxsr.batch.devices import on_devices
-    from jaxsr.search.cores import blas_on_one_thread, cores
+    from jaxsr.runtime.cores import blas_on_one_thread, cores
 
     if devices is None and jax.default_backend() != "cpu":
         devices = jax.local_devices()

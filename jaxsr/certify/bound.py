@@ -23,8 +23,8 @@ from jaxsr.certify.planes import (
     reach_of,
     tabulate_planes,
 )
-from jaxsr.fitting.linearisation import finite, solve
-from jaxsr.trees.loops import indices, jitted, kernel, put, take
+from jaxsr.expressions.loops import indices, jitted, kernel, put, take
+from jaxsr.models.linearisation import finite, solve
 
 DEPTH = 10  # of the stack, above the finished parts
 TIGHT = 0.8  # the ratio of a box's least loss to its greatest, from which it is narrow

@@ -12,18 +12,18 @@ from jaxsr.certify.certificate import GAP
 from jaxsr.certify.enclosure import CODES, Code
 from jaxsr.certify.planes import Question
 from jaxsr.certify.separation import Separated
-from jaxsr.fitting.given import Fitting
-from jaxsr.fitting.mixing import blocked
-from jaxsr.search.compiled import stage
-from jaxsr.search.cores import spread
-from jaxsr.search.data import (
+from jaxsr.expressions.operators import ARITY
+from jaxsr.models.blocks import (
     SEARCH_ROWS,
     block_count,
     in_blocks,
     residuals_in_block,
     screening_order,
 )
-from jaxsr.trees.operators import ARITY
+from jaxsr.models.linear_operator import blocked
+from jaxsr.models.regression import Fitting
+from jaxsr.runtime.compiled import stage
+from jaxsr.runtime.cores import spread
 
 SIDES, PARTS, NODES, COLUMNS = 4, 7, 256, 24
 LANES, BOXES = 4, 128  # boxes in each lane of a round

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsr.fitting.mixing import Mixing
-from jaxsr.trees.postfix import Formula, Tree
+from jaxsr.expressions.postfix import Formula, Tree
+from jaxsr.models.linear_operator import Mixing
 
 GAP = 0.01
 

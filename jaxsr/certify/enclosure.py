@@ -15,8 +15,8 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from jaxsr.certify.separation import CENTRED
-from jaxsr.trees.loops import indices, put, take
-from jaxsr.trees.operators import (
+from jaxsr.expressions.loops import indices, put, take
+from jaxsr.expressions.operators import (
     ADD,
     ARITY,
     CONSTANT,
@@ -27,7 +27,7 @@ from jaxsr.trees.operators import (
     VARIABLE,
     Operator,
 )
-from jaxsr.trees.tabulation import OF_A_BASE
+from jaxsr.expressions.tabulation import OF_A_BASE
 
 ROUNDING = 1e-13
 HUGE = 1e300

@@ -6,9 +6,9 @@ import numpy as np
 import pyomo.environ as pyo
 
 from jaxsr.certify.certificate import Structure
-from jaxsr.trees.heap import unfold
-from jaxsr.trees.operators import ARITY, CODE, CONSTANT, PAD
-from jaxsr.trees.postfix import Formula, node, pack
+from jaxsr.expressions.heap import unfold
+from jaxsr.expressions.operators import ARITY, CODE, CONSTANT, PAD
+from jaxsr.expressions.postfix import Formula, node, pack
 
 LEAST = 1e-3  # the size of a divisor or of a logarithm's argument
 

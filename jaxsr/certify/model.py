@@ -6,8 +6,8 @@ import numpy as np
 import pyomo.environ as pyo
 
 from jaxsr.certify.certificate import Task
-from jaxsr.fitting.mixing import POINTS, RESIDUALS
-from jaxsr.trees.postfix import compute
+from jaxsr.expressions.postfix import compute
+from jaxsr.models.linear_operator import POINTS, RESIDUALS
 
 
 def build(task: Task) -> Any:

@@ -15,8 +15,8 @@ from jaxsr.certify.planes import (
     over_blocks,
     reach_of,
 )
-from jaxsr.fitting.linearisation import finite, gram, solve
-from jaxsr.trees.loops import indices, put, take
+from jaxsr.expressions.loops import indices, put, take
+from jaxsr.models.linearisation import finite, gram, solve
 
 
 def narrow(question: Question, room: Planes, used: Array, limits: Array, best: Array) -> Array:

@@ -7,8 +7,8 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from jaxsr.certify.enclosure import HUGE, ROUNDING, Code, Enclosure, enclose
-from jaxsr.fitting.objective import mixer
-from jaxsr.trees.loops import map_over, put, take
+from jaxsr.expressions.loops import map_over, put, take
+from jaxsr.models.objective import mixer
 
 
 class Question(NamedTuple):

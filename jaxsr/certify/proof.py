@@ -9,11 +9,11 @@ from jaxsr.certify import process
 from jaxsr.certify.branching import Branching, within_reach
 from jaxsr.certify.certificate import GAP, Certificate, Task
 from jaxsr.certify.separation import separate
-from jaxsr.fitting.given import Fitting
-from jaxsr.fitting.uncertainty import unit_rows
-from jaxsr.search.cores import on_host
-from jaxsr.search.known import polish
-from jaxsr.trees.tabulation import tabulate
+from jaxsr.expressions.tabulation import tabulate
+from jaxsr.fit.multistart import polish
+from jaxsr.models.linear import unit_rows
+from jaxsr.models.regression import Fitting
+from jaxsr.runtime.cores import on_host
 
 MARGIN = 20
 PYOMO_ROWS = 2000  # on more, building the model would take what time is left

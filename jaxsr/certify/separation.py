@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsr.trees.operators import ADD, CONSTANT, EXP, INTEGER, MULTIPLY
-from jaxsr.trees.postfix import (
+from jaxsr.expressions.operators import ADD, CONSTANT, EXP, INTEGER, MULTIPLY
+from jaxsr.expressions.postfix import (
     Node,
     Tree,
     fold,

@@ -13,7 +13,7 @@ from pyomo.contrib.solver.common.results import TerminationCondition
 from jaxsr.certify import minlp
 from jaxsr.certify.certificate import GAP, Discovery, Solution, Structure, Task
 from jaxsr.certify.model import build, constants_of
-from jaxsr.trees.operators import CODE
+from jaxsr.expressions.operators import CODE
 
 # A long log would fill a pipe that Pyomo does not empty during SCIP's solve.
 _EMBEDDED = {"scip": ("scip_direct", {"display/verblevel": 0}), "highs": ("highs", {})}

@@ -10,10 +10,10 @@ from jaxsr.cli.arguments import names_in
 from jaxsr.cli.output import as_csv, as_json, check_outputs
 from jaxsr.demo import LAW, case_a
 from jaxsr.errors import InputError, unknown
-from jaxsr.tables.columns import numbers
-from jaxsr.tables.files import read_table
-from jaxsr.tables.names import find, matches
-from jaxsr.tables.selection import SHAPES
+from jaxsr.io.columns import numbers
+from jaxsr.io.files import read_table
+from jaxsr.io.names import find, matches
+from jaxsr.io.selection import SHAPES
 from jaxsr.writing import replaced
 
 
@@ -83,7 +83,7 @@ def simulate(
 
 def train(output: Path, operators: str = "+,-,*", **options: Any) -> str:
     check_outputs([output], [])
-    from jaxsr.latent.paper import space, training
+    from jaxsr.search.paper import space, training
 
     chosen = operators.replace(",", " ").split()
     for name in sorted({*chosen} - {*space.USABLE}) or [""] * (not chosen):

@@ -9,7 +9,7 @@ from typing import Any
 from jaxsr.batch.api import each_outcome, summary_row
 from jaxsr.cli.output import as_csv
 from jaxsr.errors import InputError
-from jaxsr.results.result import Result
+from jaxsr.result.result import Result
 
 
 def find_each(

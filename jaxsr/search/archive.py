@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxsr.trees.loops import concatenate, gather, indices
-from jaxsr.trees.postfix import Tree
+from jaxsr.expressions.loops import concatenate, gather, indices
+from jaxsr.expressions.postfix import Tree
 
 CAPACITY = 128
 SAME_MISFIT = 0.02

@@ -7,26 +7,35 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsr.fitting.admissible import permitted
-from jaxsr.fitting.guess import guess
-from jaxsr.latent.paper.space import HeapSpace
-from jaxsr.latent.space import Space
+from jaxsr.expressions.links import link, nearest_above, subtree_has
+from jaxsr.expressions.loops import (
+    compact,
+    concatenate,
+    gather,
+    indices,
+    jitted,
+    kernel,
+    map_over,
+    take,
+)
+from jaxsr.expressions.operators import ARITY, CONSTANT, TRANSCENDENTAL, VARIABLE
+from jaxsr.expressions.postfix import Tree
+from jaxsr.expressions.traits import mix, structure_key
+from jaxsr.fit.initial_values import guess
 from jaxsr.search import archive as archives
-from jaxsr.search import edits
+from jaxsr.search.admissible import permitted
 from jaxsr.search.archive import Candidate, lowest
-from jaxsr.search.memory import PROPOSALS, Memory, forget
-from jaxsr.search.power_laws import power_laws
+from jaxsr.search.edits import children as edits
+from jaxsr.search.edits.splice import TEMPLATE, Edit, splice
+from jaxsr.search.latent.memory import PROPOSALS, Memory, forget
+from jaxsr.search.latent.space import Space
+from jaxsr.search.paper.space import HeapSpace
 from jaxsr.search.problem import UNLIMITED, Problem
-from jaxsr.search.rational import RATIO_COLUMNS, ratios
 from jaxsr.search.screening import BATCH, Batch
-from jaxsr.search.splice import TEMPLATE, Edit, splice
+from jaxsr.search.starts.power_laws import power_laws
+from jaxsr.search.starts.rational import RATIO_COLUMNS, ratios
 from jaxsr.search.state import State
 from jaxsr.settings import Settings
-from jaxsr.trees.links import link, nearest_above, subtree_has
-from jaxsr.trees.loops import compact, concatenate, gather, indices, jitted, kernel, map_over, take
-from jaxsr.trees.operators import ARITY, CONSTANT, TRANSCENDENTAL, VARIABLE
-from jaxsr.trees.postfix import Tree
-from jaxsr.trees.traits import mix, structure_key
 
 PARENTS = BATCH // edits.CHILDREN  # in each lane of edits
 GUESSES = 3  # starts for each proposed tree
@@ -99,7 +108,8 @@ def ask_proposals(
 ) -> tuple[Batch, Memory]:
     """The batch of new trees. Each takes the place of one of the best candidate's trees."""
     # Flax and GPJax take seconds to import, and code that is already traced needs neither.
-    from jaxsr.search import heap_proposals, proposals
+    from jaxsr.search.latent import proposals
+    from jaxsr.search.paper import proposals as heap_proposals
 
     objective, best = problem.task.objective, take(state.archive.entries.candidate, 0)
     choosing, guessing = jax.random.split(jax.random.fold_in(_key(state), ~state.round))

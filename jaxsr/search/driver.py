@@ -7,25 +7,23 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxsr.latent import space as spaces
-from jaxsr.latent.paper.space import space_for
+from jaxsr.expressions.postfix import Formula, spell, stack
+from jaxsr.models.blocks import BLOCK, SEARCH_ROWS, screening_order
+from jaxsr.runtime.compiled import clock
+from jaxsr.runtime.cores import blas_on_one_thread, spread
 from jaxsr.search.archive import Archive, Candidate
-from jaxsr.search.compiled import clock
-from jaxsr.search.cores import blas_on_one_thread, spread
-from jaxsr.search.data import BLOCK, SEARCH_ROWS, Data, screening_order
-from jaxsr.search.finalists import (
-    Finalists,
-    choose,
-)
+from jaxsr.search.data import Data
 from jaxsr.search.lanes import Search, Status, Watch, posed_on_host
-from jaxsr.search.polynomials import polynomials
+from jaxsr.search.latent import space as spaces
+from jaxsr.search.paper.space import space_for
 from jaxsr.search.problem import Problem, pose
 from jaxsr.search.products.driver import generations
-from jaxsr.search.regrouping import regroup
-from jaxsr.search.stand_ins import stand_ins
+from jaxsr.search.products.regrouping import regroup
+from jaxsr.search.selection import Finalists, choose
+from jaxsr.search.starts.polynomials import polynomials
+from jaxsr.search.starts.templates import stand_ins
 from jaxsr.search.state import State
 from jaxsr.settings import Settings
-from jaxsr.trees.postfix import Formula, spell, stack
 
 
 class Found(NamedTuple):

@@ -7,23 +7,18 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxsr.fitting.levenberg import SCREEN
+from jaxsr.expressions.postfix import Formula, Tree, nodes_of, pack
+from jaxsr.fit.levenberg import SCREEN, numeric
+from jaxsr.runtime.compiled import clock, stage
 from jaxsr.search import asking, rounds
 from jaxsr.search.archive import Candidate, vacated
-from jaxsr.search.compiled import clock, stage
 from jaxsr.search.data import Data
-from jaxsr.search.finalists import (
-    as_batch,
-    formula_of,
-    front_of,
-    numeric,
-)
-from jaxsr.search.memory import PROPOSALS
+from jaxsr.search.finalists import as_batch, formula_of, front_of
+from jaxsr.search.latent.memory import PROPOSALS
 from jaxsr.search.problem import Problem, pose
 from jaxsr.search.screening import Batch, Outcome, screen
 from jaxsr.search.state import Report, State
 from jaxsr.settings import Settings
-from jaxsr.trees.postfix import Formula, Tree, nodes_of, pack
 
 
 class Status(NamedTuple):

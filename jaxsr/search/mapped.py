@@ -15,13 +15,13 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxsr.latent import space as spaces
+from jaxsr.expressions.loops import map_over
+from jaxsr.runtime.compiled import clock
 from jaxsr.search import rounds
-from jaxsr.search.compiled import clock
+from jaxsr.search.latent import space as spaces
 from jaxsr.search.problem import Problem
 from jaxsr.search.state import State
 from jaxsr.settings import Settings
-from jaxsr.trees.loops import map_over
 
 SLOTS = 256  # on each accelerator, or as many as its memory holds
 CPU_SLOTS = 4

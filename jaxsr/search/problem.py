@@ -9,28 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxsr.fitting.admissible import Domain
-from jaxsr.fitting.dimensions import Units
-from jaxsr.fitting.objective import Objective
-from jaxsr.fitting.outer import interpreted
-from jaxsr.fitting.score import CONSTANT_NOISE, PROPORTIONAL_NOISE, Evidence
-from jaxsr.search.data import (
-    BLOCK,
-    SEARCH_ROWS,
-    Data,
-    Outer,
-    constant_bounds,
-    in_blocks,
-    lay_out,
-    magnitudes,
-    noise_weights,
-    output_sizes,
-)
+from jaxsr.expressions.operators import OPERATORS, VARIABLE
+from jaxsr.expressions.postfix import nodes_of, pack
+from jaxsr.models.blocks import BLOCK, SEARCH_ROWS, in_blocks, lay_out, magnitudes, output_sizes
+from jaxsr.models.objective import Objective
+from jaxsr.models.outer import interpreted
+from jaxsr.search.admissible import Domain
+from jaxsr.search.data import Data, Outer, constant_bounds, noise_weights
+from jaxsr.search.dimensions import Units
+from jaxsr.search.edits.terms import Terms, library
+from jaxsr.search.misfit import CONSTANT_NOISE, PROPORTIONAL_NOISE, Evidence
 from jaxsr.search.shapes import tests
-from jaxsr.search.terms import Terms, library
 from jaxsr.settings import Settings
-from jaxsr.trees.operators import OPERATORS, VARIABLE
-from jaxsr.trees.postfix import nodes_of, pack
 
 OUTER_NODES = (48, 640)
 UNLIMITED = 2**30

@@ -12,18 +12,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsr.fitting.levenberg import SCREEN
-from jaxsr.latent.paper.space import HeapSpace
-from jaxsr.latent.space import Space
+from jaxsr.expressions.loops import concatenate, gather, indices, jitted, map_over, take
+from jaxsr.fit.levenberg import SCREEN
 from jaxsr.search import archive as archives
 from jaxsr.search.archive import Scored
 from jaxsr.search.asking import GUESSES, PARENTS, SEEN, ask_edits, ask_proposals, begin
-from jaxsr.search.memory import PROPOSALS, remember
+from jaxsr.search.latent.memory import PROPOSALS, remember
+from jaxsr.search.latent.space import Space
+from jaxsr.search.paper.space import HeapSpace
 from jaxsr.search.problem import Problem
 from jaxsr.search.screening import Outcome, screen
 from jaxsr.search.state import Report, State
 from jaxsr.settings import Settings
-from jaxsr.trees.loops import concatenate, gather, indices, jitted, map_over, take
 
 PLAIN_COST = 42.0
 FULL_ROUND = 100  # a round of fewer fits, as a small budget makes, counts for less

@@ -7,14 +7,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, UInt32
 
-from jaxsr.fitting.admissible import admissible
-from jaxsr.fitting.levenberg import Effort, fit
-from jaxsr.fitting.linearisation import prepare
-from jaxsr.fitting.score import cost, misfit
+from jaxsr.expressions.loops import gather, jitted, kernel, map_over
+from jaxsr.fit.levenberg import Effort, fit
+from jaxsr.models.linearisation import prepare
+from jaxsr.search.admissible import admissible
 from jaxsr.search.archive import Candidate, Scored, lag_behind, leaders
+from jaxsr.search.misfit import misfit
+from jaxsr.search.prior import cost
 from jaxsr.search.problem import Task
 from jaxsr.settings import Settings
-from jaxsr.trees.loops import gather, jitted, kernel, map_over
 
 BATCH = 192
 SURVIVORS = 32

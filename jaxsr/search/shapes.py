@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsr.fitting.admissible import Tests
+from jaxsr.search.admissible import Tests
 
 ROOM = 4  # tests come in groups of so many, so that a few more compile nothing
 POINTS = 256

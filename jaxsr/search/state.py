@@ -5,8 +5,10 @@ from typing import NamedTuple
 from jax import Array
 from jaxtyping import Float, Int, UInt32
 
-from jaxsr.search.archive import Archive
-from jaxsr.search.memory import Memory
+from jaxsr.expressions.postfix import Tree
+from jaxsr.runtime.compiled import serialisable
+from jaxsr.search.archive import Archive, Candidate, Scored
+from jaxsr.search.latent.memory import Memory
 from jaxsr.search.screening import Batch, Outcome
 
 
@@ -27,3 +29,6 @@ class Report(NamedTuple):
     batch: Batch
     outcome: Outcome
     memory: Memory  # with its notes on this round's proposals
+
+
+serialisable(Archive, Batch, Candidate, Memory, Outcome, Scored, State, Tree)

@@ -9,9 +9,9 @@ import pytest
 import jaxsr
 from jaxsr.certify import process
 from jaxsr.certify.proof import certify
-from jaxsr.fitting.given import Fitting
-from jaxsr.search.known import polish
-from jaxsr.trees.postfix import Formula, spell
+from jaxsr.expressions.postfix import Formula, spell
+from jaxsr.fit.multistart import polish
+from jaxsr.models.regression import Fitting
 from tests.support import noisy, uniform, values
 
 AMPLE = 300  # seconds, so that no outcome depends on the machine's speed

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from jaxsr.certify.branching import SIDES, Branching, within_reach
 from jaxsr.certify.enclosure import blank_stack, enclose
 from jaxsr.certify.separation import separate
-from jaxsr.fitting.given import Fitting
-from jaxsr.search.known import polish
-from jaxsr.trees.postfix import Formula, compute, pack, spell, used_constants
-from jaxsr.trees.tabulation import tabulate
+from jaxsr.expressions.postfix import Formula, compute, pack, spell, used_constants
+from jaxsr.expressions.tabulation import tabulate
+from jaxsr.fit.multistart import polish
+from jaxsr.models.regression import Fitting
 from tests.support import UNARY, trees
 
 ROWS = 30

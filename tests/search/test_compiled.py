@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxsr.search import compiled
+from jaxsr.runtime import compiled
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def test_a_stage_is_traced_once_for_each_shape_and_source(folder, monkeypatch):
     for rows, count in ((3, 1), (3, 1), (4, 2)):
         run_afresh(traces, monkeypatch, rows)
         assert len(traces) == count
-    monkeypatch.setattr(compiled, "_build", lambda: "another version")
+    monkeypatch.setattr(compiled, "fingerprint", lambda: "another version")
     run_afresh(traces, monkeypatch)
     assert len(traces) == 3
 

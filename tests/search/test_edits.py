@@ -3,13 +3,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxsr.fitting.linearisation import prepare
+from jaxsr.expressions.links import link
+from jaxsr.expressions.operators import POWER
+from jaxsr.expressions.postfix import Formula, spell, stack
+from jaxsr.models.linearisation import prepare
 from jaxsr.search.archive import Candidate, Scored, empty, merge
-from jaxsr.search.guidance import Sites, gains, leverage
-from jaxsr.search.splice import TEMPLATE, Edit, splice
-from jaxsr.trees.links import link
-from jaxsr.trees.operators import POWER
-from jaxsr.trees.postfix import Formula, spell, stack
+from jaxsr.search.edits.guidance import Sites, gains, leverage
+from jaxsr.search.edits.splice import TEMPLATE, Edit, splice
 from tests.support import noisy, objective_of
 
 pytestmark = pytest.mark.usefixtures("x64")

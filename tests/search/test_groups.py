@@ -1,8 +1,8 @@
 import numpy as np
 
 import jaxsr
-from jaxsr.search.groups import power_group, sums
-from jaxsr.trees.postfix import Formula, pack, spell
+from jaxsr.expressions.postfix import Formula, pack, spell
+from jaxsr.search.products.groups import power_group, sums
 from tests.support import is_exactly, noisy, uniform, values
 
 TABLE = uniform(200, **dict.fromkeys("abcde", (1, 3)))

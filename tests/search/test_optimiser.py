@@ -3,8 +3,8 @@ import mpmath
 import numpy as np
 import pytest
 
-from jaxsr.search.acquisition import log_expected_improvement
-from jaxsr.search.surrogate import acquisition
+from jaxsr.search.latent.acquisition import log_expected_improvement
+from jaxsr.search.latent.surrogate import acquisition
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-10), (np.float32, 1e-4)])

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 import jaxsr
-from jaxsr.search.cores import on_host
+from jaxsr.expressions.operators import OPERATORS
+from jaxsr.expressions.postfix import Formula, spell
+from jaxsr.runtime.cores import on_host
 from jaxsr.search.products.beam import Beam
 from jaxsr.search.products.fits import LEAVES, WIDTH
 from jaxsr.search.products.skeletons import ONE, Factor, Term, children, finished
 from jaxsr.search.products.table import Table
-from jaxsr.trees.operators import OPERATORS
-from jaxsr.trees.postfix import Formula, spell
 from tests.support import is_exactly, noisy, uniform, values
 
 TABLE = uniform(200, **dict.fromkeys("abcde", (1, 3)))

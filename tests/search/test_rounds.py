@@ -10,12 +10,13 @@ import pytest
 from jax import lax
 from jax.tree_util import Partial
 
-from jaxsr.latent import space
+from jaxsr.expressions.postfix import compute
+from jaxsr.models.blocks import BLOCK
 from jaxsr.search import driver, rounds
-from jaxsr.search.data import BLOCK, Data
+from jaxsr.search.data import Data
+from jaxsr.search.latent import space
 from jaxsr.search.problem import pose
 from jaxsr.settings import Settings
-from jaxsr.trees.postfix import compute
 from tests.support import noisy
 
 X = np.random.default_rng(0).uniform(0.1, 5, (2, BLOCK))

@@ -10,13 +10,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsr.search.compiled import stage
+from jaxsr.expressions.postfix import Formula, stack
+from jaxsr.runtime.compiled import stage
 from jaxsr.search.products.fits import BATCH, LEAVES, WIDTH, Starts, fit_skeletons
 from jaxsr.search.products.population import Model, Population
 from jaxsr.search.products.rounding import cost_of
 from jaxsr.search.products.skeletons import NEW, Child, Term, children, finished
 from jaxsr.search.products.table import Table
-from jaxsr.trees.postfix import Formula, stack
 
 OFFERED = 24  # of the best rounded models
 PARENTS = 2  # from each population

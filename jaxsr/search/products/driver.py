@@ -3,17 +3,17 @@
 import jax
 import numpy as np
 
-from jaxsr.fitting.score import PROPORTIONAL_NOISE
-from jaxsr.search.compiled import clock
+from jaxsr.expressions.operators import VARIABLE
+from jaxsr.expressions.postfix import Formula
+from jaxsr.runtime.compiled import clock
 from jaxsr.search.data import Data, noise_weights
 from jaxsr.search.finalists import as_candidates, formula_of
 from jaxsr.search.lanes import Search, Watch
+from jaxsr.search.misfit import PROPORTIONAL_NOISE
 from jaxsr.search.products.beam import Beam
 from jaxsr.search.products.table import Table
 from jaxsr.search.rounds import PROGRESS
 from jaxsr.search.state import State
-from jaxsr.trees.operators import VARIABLE
-from jaxsr.trees.postfix import Formula
 
 PLAIN_COST, STEP_COST, MOST_GENERATIONS = 38.0, 6.0, 24
 POOR, POOR_GENERATIONS = 0.02, 2  # the share of the variance that an answer leaves

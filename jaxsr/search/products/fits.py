@@ -12,15 +12,15 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxsr.fitting.levenberg import Effort, Point, Unknowns, descend
-from jaxsr.fitting.linearisation import finite
-from jaxsr.fitting.objective import Bounds
+from jaxsr.expressions.interpreter import blank_tape, forward, reverse, route
+from jaxsr.expressions.links import link, nearest_above, subtree_has
+from jaxsr.expressions.loops import choose, gather, indices, jitted, kernel, map_over, put, take
+from jaxsr.expressions.operators import ADD, MULTIPLY, VARIABLE
+from jaxsr.expressions.postfix import Tree
+from jaxsr.fit.levenberg import Effort, Point, Unknowns, descend
+from jaxsr.models.linearisation import finite
+from jaxsr.models.objective import Bounds
 from jaxsr.search.products.rounding import GRID, round_some
-from jaxsr.trees.interpreter import blank_tape, forward, reverse, route
-from jaxsr.trees.links import link, nearest_above, subtree_has
-from jaxsr.trees.loops import choose, gather, indices, jitted, kernel, map_over, put, take
-from jaxsr.trees.operators import ADD, MULTIPLY, VARIABLE
-from jaxsr.trees.postfix import Tree
 
 LEAVES, COLUMNS, NODES, BATCH = 5, 7, 32, 64
 WIDTH = 1 + COLUMNS  # a leaf's unknowns: its scale, and then its exponents

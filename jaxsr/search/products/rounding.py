@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from jaxsr.fitting.linearisation import finite, solve
-from jaxsr.trees.loops import indices, take
-from jaxsr.trees.traits import mix
+from jaxsr.expressions.loops import indices, take
+from jaxsr.expressions.traits import mix
+from jaxsr.models.linearisation import finite, solve
 
 # Each exponent with about what it adds to a formula's cost.
 _COSTS = {0: 0, 1: 4, 2: 5.5, 0.5: 7.5, 3: 7, 4: 8, 1.5: 8.5, 5: 12, 6: 12}

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+from jaxsr.expressions.operators import COST
+from jaxsr.expressions.postfix import Node, Tree, node, pack
 from jaxsr.search.products.fits import LEAVES, NODES
-from jaxsr.trees.operators import COST
-from jaxsr.trees.postfix import Node, Tree, node, pack
 
 ONE, NEW = -1, LEAVES  # in place of a leaf's number: no leaf, and the leaf that an edit brings
 

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxsr.search.data import BLOCK, in_blocks, magnitudes
+from jaxsr.expressions.operators import INTEGER, MULTIPLY
+from jaxsr.expressions.postfix import Formula, Node, rewrite, spell
+from jaxsr.models.blocks import BLOCK, in_blocks, magnitudes
 from jaxsr.search.products.fits import COLUMNS, LEAVES, WIDTH, Rows
 from jaxsr.search.products.rounding import cost_of
 from jaxsr.search.products.skeletons import ONE, Child, Sum, menu_for
-from jaxsr.trees.operators import INTEGER, MULTIPLY
-from jaxsr.trees.postfix import Formula, Node, rewrite, spell
 
 NEAR_ONE = 0.12
 

@@ -1,0 +1,1 @@
+"""Measurements: the dataset, its inputs between samples, its noise, and smoothing."""

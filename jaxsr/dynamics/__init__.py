@@ -1,1 +1,0 @@
-"""Trajectories: their weak form, their fit through diffrax, and simulation."""

@@ -1,0 +1,1 @@
+"""Fitting one formula's constants: Levenberg-Marquardt, multistart and multiple shooting."""

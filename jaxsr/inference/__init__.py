@@ -1,0 +1,1 @@
+"""What the data says of an answer: intervals, rivals and the next experiment."""

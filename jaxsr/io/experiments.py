@@ -1,0 +1,210 @@
+"""A table of measurements over time as runs, with an account of what was left out."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxsr.data.runs import Runs
+from jaxsr.errors import InputError
+from jaxsr.expressions.template import Template
+from jaxsr.io.columns import NotNumbers, as_array, columns_of, numbers
+from jaxsr.io.formulas import parse_system
+from jaxsr.io.names import find, listed, symbols
+from jaxsr.io.selection import FEWEST_ROWS, NOISES, check_sizes
+from jaxsr.io.timelines import input_cubics, timeline, with_starts
+
+MOST_STATES, MOST_INPUTS = 24, 24
+
+
+class Part(NamedTuple):
+    """States whose equations share constants or functions. Without a template, nothing is known."""
+
+    states: tuple[int, ...]
+    template: Template | None
+
+
+@dataclass(frozen=True)
+class Experiments:
+    runs: Runs
+    time: str
+    experiment: str | None
+    states: tuple[str, ...]
+    inputs: tuple[str, ...]
+    hold: tuple[str, ...]
+    symbols: dict[str, str]  # of the states and then the inputs
+    names: list[str]  # of the runs
+    parts: list[Part]
+    noise: str | None  # "constant", "proportional" or "given", if the user said
+    rows_left_out: int
+    columns_left_out: dict[str, str]
+    units: dict[str, Any] | None = None  # of the time, the states and the inputs
+    guesses: Any = None
+
+
+def select_runs(
+    table: Any,
+    time: str,
+    states: Iterable[str] | None,
+    inputs: Iterable[str],
+    experiment: str | None,
+    initial: Any,
+    hold: Iterable[str],
+    sigma: Any,
+    formula: Any,
+) -> Experiments:
+    """Sort a table into runs. A row with an empty cell still counts for its other states."""
+    columns = columns_of(table)
+    time = find(str(time), columns)
+    experiment = None if experiment is None else find(str(experiment), columns)
+    inputs, hold = (listed(names, columns) for names in (inputs, hold))
+    inputs += [name for name in hold if name not in inputs]
+    texts = _equations(formula, states, columns)
+    errors = _sigma_columns(sigma, columns)
+    left_out: dict[str, str] = {}
+    if states is None:
+        roles = {time, experiment, *inputs, *errors}
+        states = [*texts] or [
+            n for n in columns if n not in roles and _varies(n, columns, left_out)
+        ]
+    states = listed(states, columns)
+    _check_roles(time, experiment, states, inputs, texts)
+    names = symbols(columns)
+    groups, used = parse_system(texts, names, [*states, *inputs])
+    inputs, named = used[len(states) :], used[len(states) + len(inputs) :]
+
+    line = timeline(columns, time, experiment)
+    Y = np.column_stack([numbers(name, columns[name]) for name in states])
+    Y[~np.isfinite(Y)] = np.nan
+    given = _sigmas(sigma, states, columns, Y)
+    line, known = with_starts(line, initial, time, experiment, states)
+    cubics, jumps = input_cubics(columns, inputs, hold, line)
+    if not texts:
+        for place in reversed(range(len(inputs))):
+            if np.ptp(cubics[:, place, 0]) == 0 and inputs[place] not in named:
+                left_out[inputs.pop(place)] = "constant"
+                cubics = np.delete(cubics, place, axis=1)
+    kept = ~np.isnan(Y[line.rows]).all(axis=1)
+    rows = line.rows[kept]
+    runs = Runs(
+        line.t,
+        line.run,
+        cubics,
+        jumps,
+        line.node[kept],
+        Y[rows],
+        given if given is None else given[rows],
+        known,
+    )
+    _check_runs(runs, states)
+    check_sizes(
+        {name: runs.Y[:, k] for k, name in enumerate(states)}
+        | {name: cubics[:, k, 0] for k, name in enumerate(inputs)}
+        | {time: line.t}
+    )
+    parts = [Part(tuple(map(states.index, group)), template) for group, template in groups]
+    parts += [Part((k,), None) for k, name in enumerate(states) if name not in texts]
+    return Experiments(
+        runs,
+        time,
+        experiment,
+        tuple(states),
+        tuple(inputs),
+        tuple(name for name in hold if name in inputs),
+        {name: names[name] for name in (*states, *inputs)},
+        line.names,
+        sorted(parts, key=lambda part: part.states),
+        "given" if given is not None else sigma,
+        len(Y) - len(rows),
+        left_out,
+    )
+
+
+def _varies(name: str, columns: dict[str, np.ndarray], left_out: dict[str, str]) -> bool:
+    try:
+        values = numbers(name, columns[name])
+    except NotNumbers as error:
+        left_out[name] = error.kind
+        return False
+    if len(np.unique(values[np.isfinite(values)])) < 2:
+        left_out[name] = "constant"
+    return name not in left_out
+
+
+def _equations(formula: Any, states: Any, columns: dict[str, np.ndarray]) -> dict[str, str]:
+    if formula is None:
+        return {}
+    if isinstance(formula, str) and states is not None and len(one := listed(states, columns)) == 1:
+        return {one[0]: formula}
+    if not isinstance(formula, Mapping):
+        raise InputError("formula must map each state to its equation, as in {'A': '-k*A'}")
+    by_symbol = {symbol: header for header, symbol in symbols(columns).items()}
+    return {by_symbol.get(name) or find(str(name), columns): text for name, text in formula.items()}
+
+
+def _check_roles(
+    time: str, experiment: str | None, states: list[str], inputs: list[str], texts: dict[str, str]
+) -> None:
+    if not states:
+        raise InputError("there are no states: name the columns that change over time")
+    for name in texts.keys() - set(states):
+        raise InputError(f"the formula has an equation for {name!r}, which is not among the states")
+    for name in states:
+        if name in (time, experiment, *inputs):
+            raise InputError(f"column {name!r} is a state, so it cannot have another role too")
+    if time == experiment:
+        raise InputError(f"column {time!r} cannot be both the time and the experiment")
+    for what, names, most in (("states", states, MOST_STATES), ("inputs", inputs, MOST_INPUTS)):
+        if len(names) > most:
+            raise InputError(f"{len(names)} {what} are too many; the most is {most}")
+
+
+def _sigma_columns(sigma: Any, columns: dict[str, np.ndarray]) -> list[str]:
+    given = sigma.values() if isinstance(sigma, Mapping) else [sigma]
+    return [find(s, [*NOISES, *columns]) for s in given if isinstance(s, str) and s not in NOISES]
+
+
+def _sigmas(
+    sigma: Any, states: list[str], columns: dict[str, np.ndarray], Y: np.ndarray
+) -> np.ndarray | None:
+    """Each cell's standard deviation, from a number, a column, an array, or one for each state."""
+    if sigma is None or (isinstance(sigma, str) and sigma in NOISES):
+        return None
+
+    def values(given: Any) -> np.ndarray:
+        if isinstance(given, str):
+            return numbers(given, columns[find(given, columns)])
+        cells = np.full(len(Y), given) if isinstance(given, Real) else as_array("sigma", given)
+        if cells.shape not in (Y.shape, Y.shape[:1]):
+            raise InputError(f"sigma has the shape {cells.shape}, but the states have {Y.shape}")
+        return numbers("sigma", cells.ravel()).reshape(cells.shape)
+
+    if isinstance(sigma, Mapping):
+        each = {find(str(name), states): given for name, given in sigma.items()}
+        for name in set(states) - each.keys():
+            raise InputError(f"sigma has no entry for the state {name!r}")
+        table = np.column_stack([values(each[name]) for name in states])
+    else:
+        table = values(sigma).reshape(len(Y), -1) + np.zeros_like(Y)
+    if (bad := ~np.isnan(Y) & ~((table > 0) & (table < np.inf))).any():
+        raise InputError(
+            f"sigma must be positive, but is not in data row {bad.any(1).argmax() + 1}"
+        )
+    return np.where(np.isnan(Y), np.nan, table)
+
+
+def _check_runs(runs: Runs, states: list[str]) -> None:
+    for k, name in enumerate(states):
+        count = (
+            len(np.unique(runs.node[~np.isnan(runs.Y[:, k])])) + np.isfinite(runs.known[:, k]).sum()
+        )
+        if count < FEWEST_ROWS:
+            raise InputError(
+                f"the state {name!r} has only {count} row{'s' * int(count != 1)} "
+                "at different times; "
+                f"a law needs at least {FEWEST_ROWS}"
+            )
+    if len(runs.legs) < FEWEST_ROWS - 1:
+        raise InputError("almost no run has more than one time, so there is no change to explain")

@@ -1,0 +1,259 @@
+"""A user's formula, read through a whitelist over Python's syntax tree. Nothing is evaluated."""
+
+import ast
+import math
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from jaxsr.errors import InputError
+from jaxsr.expressions.operators import (
+    ADD,
+    CODE,
+    CONSTANT,
+    DIVIDE,
+    INTEGER,
+    MAX_EXPONENT,
+    MULTIPLY,
+    NUMBER,
+    POW,
+    SUBTRACT,
+    VARIABLE,
+)
+from jaxsr.expressions.postfix import Formula, Node, node, pack
+from jaxsr.expressions.tabulation import varies
+from jaxsr.expressions.template import Template
+
+MOST_LETTERS, MOST_NODES, MOST_CONSTANTS, MOST_FUNCTIONS = 2000, 200, 24, 4
+
+_BINARY = {ast.Add: ADD, ast.Sub: SUBTRACT, ast.Mult: MULTIPLY, ast.Div: DIVIDE}
+# Each function's postfix words, with A for its argument.
+_FUNCTIONS = {name: f"A {name}" for name in "exp log sin cos tanh asin atan abs".split()} | {
+    "sqrt": "A ^0.5",
+    "ln": "A log",
+    "log10": "A log 10 log /",
+    "log2": "A log 2 log /",
+    "arcsin": "A asin",
+    "arctan": "A atan",
+    "tan": "A sin A cos /",
+    "sinh": "A exp -1 A * exp - 2 /",
+    "cosh": "A exp -1 A * exp + 2 /",
+}
+# These would otherwise be taken, without a word, for functions to discover.
+_UNSUPPORTED = {*dir(math), *_FUNCTIONS, "min", "max", "sign", "round", "arccos", "sigmoid"} - {"e"}
+
+
+def parse(text: str, symbols: Mapping[str, str], target: str) -> tuple[Template, list[str]]:
+    """The template, and the headers of the columns that it counts along, in the table's order.
+
+    `symbols` has each column's name in formulas, the target's included if it is a column.
+    """
+    expression = _expression(text, (target, symbols.get(target, target)), f"the target {target!r}")
+    headers = [header for header, symbol in symbols.items() if symbol in _mentioned(expression)]
+    if target in headers:
+        raise InputError(f"the formula uses the target {target!r} itself")
+    reader = _Reader([symbols[header] for header in headers])
+    tree = reader.read(expression)
+    _refuse_misspelt(reader.constants, [s for h, s in symbols.items() if h not in headers])
+    if not headers:
+        known = ", ".join(symbol for header, symbol in symbols.items() if header != target)
+        raise InputError(f"the formula uses none of the columns ({known[:200]})")
+    return reader.template(tree), headers
+
+
+def parse_system(
+    texts: Mapping[str, str], symbols: Mapping[str, str], columns: list[str]
+) -> tuple[list[tuple[list[str], Template]], list[str]]:
+    """Each group of states that share a constant or a function, with its template; and the columns.
+
+    Those are the given `columns`, and then any other that an equation names.
+    """
+    expressions = {}
+    for state, text in texts.items():
+        sides = [
+            form.format(n) for n in (state, symbols[state]) for form in ("{}", "{}'", "d{}/dt")
+        ]
+        expressions[state] = _expression(text, sides, f"the state {state!r}")
+    mentioned = set().union(*map(_mentioned, expressions.values()))
+    columns = [*columns, *(h for h, s in symbols.items() if s in mentioned and h not in columns)]
+    names = [symbols[header] for header in columns]
+    groups: list[tuple[list[str], set[str]]] = []
+    for state, expression in expressions.items():
+        reader = _Reader(names)
+        reader.read(expression)
+        _refuse_misspelt(reader.constants, list(symbols.values()))
+        states, unknown = [state], {*reader.constants, *reader.functions}
+        for group in [group for group in groups if group[1] & unknown]:
+            groups.remove(group)
+            states, unknown = group[0] + states, group[1] | unknown
+        groups.append((states, unknown))
+    parts = []
+    for states, _ in groups:
+        reader, states = _Reader(names), [state for state in texts if state in states]
+        nodes = [node for state in states for node in reader.read(expressions[state])]
+        parts.append((states, reader.template(nodes)))
+    return parts, columns
+
+
+def parse_guess(text: str, columns: list[str]) -> Formula:
+    """A whole law over the columns' symbols."""
+    reader = _Reader(columns)
+    template = reader.template(
+        reader.read(
+            _expression(str(text).rpartition("=")[2] if isinstance(text, str) else text, (), "")
+        )
+    )
+    _refuse_misspelt(reader.constants, columns)
+    if template.functions:
+        raise InputError(f"the guess {text!r} has an unknown function; give that as the formula")
+    return template.formula
+
+
+def _expression(text: str, left_sides: Sequence[str], what: str) -> ast.expr:
+    if not isinstance(text, str):
+        raise InputError(f"formula must be text, not {type(text).__name__}")
+    if len(text) > MOST_LETTERS:
+        raise InputError(f"the formula is longer than {MOST_LETTERS} characters")
+    left, equals, right = text.partition("=")
+    if equals and left.strip() not in left_sides:
+        raise InputError(f"the formula's left side must be {what}, or be left out")
+    source = " ".join((right if equals else left).split()).translate(_TYPOGRAPHY)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            expression = ast.parse(source, mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        unwritten = re.search(r"[\w)] +[\w(]|\b\d+[a-z(]", source, re.I)
+        hint = "; write products with *" if unwritten else ""
+        raise InputError(f"cannot read the formula: {getattr(error, 'msg', error)}{hint}") from None
+    if sum(isinstance(part, ast.expr) for part in ast.walk(expression)) > MOST_NODES:
+        raise InputError(f"the formula has more than {MOST_NODES} parts")
+    return expression
+
+
+def _mentioned(expression: ast.expr) -> set[str]:
+    return {part.id for part in ast.walk(expression) if isinstance(part, ast.Name)}
+
+
+def _refuse_misspelt(constants: list[str], symbols: list[str]) -> None:
+    for symbol in symbols:
+        for name in constants:
+            if len(name) > 2 and name.casefold() == symbol.casefold():
+                raise InputError(
+                    f"{name!r} in the formula is not a column; did you mean {symbol!r}?"
+                )
+
+
+_TYPOGRAPHY = str.maketrans(
+    {
+        "^": "**",
+        "·": "*",
+        "\N{MULTIPLICATION SIGN}": "*",
+        "\N{MINUS SIGN}": "-",
+        "²": "**2",
+        "³": "**3",
+    }
+)
+
+
+class _Reader:
+    def __init__(self, columns: list[str]) -> None:
+        self.columns = columns
+        self.constants: list[str] = []
+        self.numbers: list[float] = []
+        self.arguments: list[list[Node]] = []
+        self.functions: dict[str, tuple[int, ...]] = {}
+
+    def template(self, nodes: list[Node]) -> Template:
+        for name in self.functions.keys() & self.constants:
+            raise InputError(f"{name!r} is both a constant and a function in the formula")
+        for what, count, most in (
+            ("constants", len(self.constants), MOST_CONSTANTS),
+            ("unknown functions", len(self.functions), MOST_FUNCTIONS),
+        ):
+            if count > most:
+                raise InputError(f"the formula has {count} {what}; the most is {most}")
+        whole, *arguments = map(self.formula, [nodes, *self.arguments])
+        reach = tuple(self.functions.values())
+        return Template(
+            whole, tuple(self.constants), tuple(self.functions), tuple(arguments), reach
+        )
+
+    def formula(self, nodes: list[Node]) -> Formula:
+        return Formula(pack(nodes), np.ones(len(self.constants)), tuple(self.numbers))
+
+    def read(self, part: ast.expr) -> list[Node]:
+        nodes = self.translate(part)
+        # A function that repeats its argument doubles it at each level.
+        if len(nodes) > MOST_NODES:
+            raise InputError(f"the formula has more than {MOST_NODES} parts")
+        return nodes
+
+    def translate(self, part: ast.expr) -> list[Node]:
+        match part:
+            case ast.Constant(value=int() | float() as value) if not isinstance(value, bool):
+                return self.number(value)
+            case ast.Name(id=name) if name in self.columns:
+                return [(VARIABLE, self.columns.index(name))]
+            case ast.Name(id="pi" | "π"):
+                return self.number(math.pi)
+            case ast.Name(id=name):
+                return [(CONSTANT, _place(self.constants, name))]
+            case ast.UnaryOp(op=ast.UAdd()):
+                return self.read(part.operand)
+            case ast.UnaryOp(op=ast.USub()):
+                return [(INTEGER, -1), *self.read(part.operand), (MULTIPLY, 0)]
+            case ast.BinOp(op=ast.Pow()):
+                return self.power(self.read(part.left), self.read(part.right))
+            case ast.BinOp(op=op) if type(op) in _BINARY:
+                return [*self.read(part.left), *self.read(part.right), (_BINARY[type(op)], 0)]
+            case ast.Call(func=ast.Name(id=name), args=[_, *_], keywords=[]):
+                return self.call(name, [self.read(argument) for argument in part.args])
+        raise InputError(
+            f"the formula cannot hold {ast.unparse(part)[:60]!r}: "
+            "only numbers, names, + - * / ^ and calls such as exp(x)"
+        )
+
+    def number(self, value: float) -> list[Node]:
+        if not abs(value) < 1e300:
+            raise InputError("the formula holds a number that is too large")
+        if isinstance(value, int) and value < 2**31:
+            return [(INTEGER, value)]
+        return [(NUMBER, _place(self.numbers, float(value)))]
+
+    def power(self, base: list[Node], exponent: list[Node]) -> list[Node]:
+        if all(op not in (CONSTANT, VARIABLE) for op, _ in exponent):
+            value = self.formula(exponent)(None, 1)[0]
+            steps = value if value % 1 == 0 else 2 * value
+            if steps % 1 == 0 and 0 < abs(steps) < MAX_EXPONENT:
+                return base if value == 1 else [*base, node(f"^{value}")]
+        return [*base, *exponent, (POW, 0)]
+
+    def call(self, name: str, arguments: list[list[Node]]) -> list[Node]:
+        if name in _FUNCTIONS:
+            if len(arguments) != 1:
+                raise InputError(f"{name} takes one argument")
+            words = _FUNCTIONS[name].split()
+            return [n for word in words for n in (arguments[0] if word == "A" else [node(word)])]
+        if name in self.columns:
+            raise InputError(f"{name!r} is a column, not a function; write products with *")
+        if name.lower() in _UNSUPPORTED or name.lower() in CODE:
+            raise InputError(f"no function named {name!r}; there are {', '.join(_FUNCTIONS)}")
+        if any(map(varies, arguments)):
+            raise InputError(
+                f"the arguments of the unknown function {name!r} must be made of columns and "
+                "numbers; if it is a constant, write the product with *"
+            )
+        reach = tuple(_place(self.arguments, argument) for argument in arguments)
+        if self.functions.setdefault(name, reach) != reach:
+            raise InputError(
+                f"the unknown function {name!r} must have the same arguments each time"
+            )
+        return [(VARIABLE, -1 - list(self.functions).index(name))]
+
+
+def _place(items: list, item: object) -> int:
+    if item not in items:
+        items.append(item)
+    return items.index(item)

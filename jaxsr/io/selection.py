@@ -1,0 +1,191 @@
+"""Which rows and columns of a table a search gets, and an account of the rest."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from jaxsr.errors import InputError, unknown
+from jaxsr.expressions.template import Template
+from jaxsr.io.columns import NotNumbers, as_column, columns_of, numbers
+from jaxsr.io.formulas import parse
+from jaxsr.io.names import find, listed, symbols, unused
+
+NOISES = ("constant", "proportional")
+SHAPES = ("nonnegative", "zero_at", "increasing", "decreasing")
+FEWEST_ROWS = 3
+MOST_FEATURES = 512
+# Fits square the values and their reciprocals, which has to stay within float64.
+LARGEST = 1e100
+
+
+@dataclass(frozen=True)
+class Selection:
+    target: str
+    symbols: dict[str, str]  # each feature's header and its name in formulas, in X's order
+    X: np.ndarray  # (features, rows), finite
+    y: np.ndarray
+    sigma: np.ndarray | str | None
+    offered: tuple[str, ...]  # the columns that were considered, used or not
+    rows_left_out: int
+    columns_left_out: dict[str, str]  # and why
+    template: Template | None
+    relative: bool = False  # whether each row's sigma is known only up to a common factor
+    units: dict[str, Any] | None = None  # of the target and the features
+    shapes: dict[str, Any] | None = None  # the keywords of `Shapes`
+    guesses: Any = None
+
+
+def select(
+    table: Any,
+    target: Any,
+    features: Iterable[str] | None,
+    sigma: Any,
+    formula: str | None = None,
+    others: Sequence[str] = (),
+) -> Selection:
+    """Take the target and the usable features, on the rows where all of them have a value.
+
+    With a formula the features are the columns that it names, useful to a search or not. The
+    `others` are the table's further targets, which are no features.
+    """
+    columns = columns_of(table)
+    if not columns:
+        raise InputError("the table has no columns")
+    rows = len(next(iter(columns.values())))
+    target, y = _column(target, "target", columns, rows)
+    roles = {target: y}
+    if isinstance(sigma, str):
+        sigma = sigma if sigma in NOISES else find(sigma, [*NOISES, *columns])
+    if sigma is not None and not (isinstance(sigma, str) and sigma in NOISES):
+        sigma = np.full(rows, sigma) if isinstance(sigma, Real) else sigma
+        name, sigma = _column(sigma, "sigma", columns, rows)
+        if name == target:
+            raise InputError(f"column {name!r} is the target, so it cannot be sigma")
+        roles[name] = sigma
+    offered, template = _offered(columns, features, roles | dict.fromkeys(others, y)), None
+    names = symbols([*offered, target] if target in columns else offered)
+    if formula is not None:
+        if features is not None:
+            raise InputError("give features or a formula, which names its own columns, not both")
+        template, features = parse(formula, names, target)
+    wanted = offered if template is None else features or ()
+
+    kept, left_out = {}, {}
+    usable = np.logical_and.reduce([np.isfinite(values) for values in roles.values()])
+    for name in wanted:
+        try:
+            values = numbers(name, columns[name])
+        except NotNumbers as error:
+            if features is not None:
+                raise
+            left_out[name] = error.kind
+            continue
+        present = values[usable & np.isfinite(values)]
+        if features is None and len(present) < usable.sum() / 2:
+            left_out[name] = "mostly empty"
+        elif template is None and len(present) and np.ptp(present) == 0:
+            left_out[name] = "constant"
+        else:
+            kept[name] = values
+    usable = np.logical_and.reduce([usable, *map(np.isfinite, kept.values())])
+    _check_rows(int(usable.sum()), rows, roles | kept)
+
+    distinct: dict[str, np.ndarray] = {}
+    for name, values in kept.items():
+        values = values[usable]
+        twin = next(
+            (n for n, v in distinct.items() if v[0] == values[0] and (v == values).all()), None
+        )
+        if template is not None or (twin is None and np.ptp(values) > 0):
+            distinct[name] = values
+        else:
+            left_out[name] = "constant" if twin is None else f"same as {twin}"
+    y = y[usable]
+    if isinstance(sigma, np.ndarray):
+        if (sigma[usable] <= 0).any():
+            row = np.argmax(usable & (sigma <= 0))
+            raise InputError(f"sigma must be positive, but is {sigma[row]:g} in data row {row + 1}")
+        sigma = sigma[usable]
+    _check_columns(target, y, distinct, left_out)
+    X = np.array(list(distinct.values())).reshape(len(distinct), len(y))
+    used = {name: names[name] for name in distinct}
+    return Selection(target, used, X, y, sigma, offered, rows - len(y), left_out, template)
+
+
+def read_shapes(shapes: Any, features: list[str]) -> dict[str, Any] | None:
+    """The shapes with each column as its place among the features."""
+    if not shapes:
+        return None
+    if not isinstance(shapes, Mapping):
+        raise InputError(
+            "shapes must be a mapping, such as {'nonnegative': True, 'zero_at': ['S']}"
+        )
+    for name in shapes.keys() - {*SHAPES}:
+        raise unknown("shape", str(name), SHAPES)
+    places = {n: tuple(map(features.index, listed(shapes.get(n), features))) for n in SHAPES[1:]}
+    for place in {*places["increasing"]} & {*places["decreasing"]}:
+        raise InputError(f"the law cannot both increase and decrease in {features[place]!r}")
+    found = {"nonnegative": bool(shapes.get("nonnegative")), **places}
+    return found if any(found.values()) else None
+
+
+def _column(given: Any, role: str, columns: dict[str, np.ndarray], rows: int) -> tuple[str, Any]:
+    """The name and values of a column that is given by its name or by its values."""
+    if isinstance(given, str | int):
+        name = find(str(given), columns)
+        return name, numbers(name, columns[name])
+    cells = as_column(f"the {role}", given)
+    if len(cells) != rows:
+        raise InputError(f"the {role} has {len(cells)} values but the table has {rows} rows")
+    name = str(getattr(given, "name", None) or ("y" if role == "target" else role))
+    values = numbers(name, cells)
+    # `discover(frame, frame["rate"])` must not explain the rate by itself.
+    itself = name in columns and columns[name].astype(str).tolist() == cells.astype(str).tolist()
+    return name if itself else unused(name, columns), values
+
+
+def _offered(
+    columns: dict[str, np.ndarray], features: Iterable[str] | None, roles: dict[str, np.ndarray]
+) -> tuple[str, ...]:
+    if features is None:
+        return tuple(name for name in columns if name not in roles)
+    offered = tuple(listed(features, columns))
+    for name in offered:
+        if name in roles:
+            raise InputError(f"column {name!r} is the target or sigma, so it cannot be a feature")
+    return offered
+
+
+def _check_rows(usable: int, rows: int, columns: dict[str, np.ndarray]) -> None:
+    if rows == 0:
+        raise InputError("the table has no rows")
+    if usable < FEWEST_ROWS:
+        found = f"the table has only {rows} row{'s' * (rows > 1)}"
+        if usable < rows:
+            emptiest = min(columns, key=lambda name: np.isfinite(columns[name]).sum())
+            found = f"only {usable} of {rows} rows are complete, with most gaps in {emptiest!r}"
+        raise InputError(f"{found}; a law needs at least {FEWEST_ROWS}")
+
+
+def _check_columns(
+    target: str, y: np.ndarray, features: dict[str, np.ndarray], left_out: dict[str, str]
+) -> None:
+    if not features and np.ptp(y) > 0:
+        reasons = ", ".join(f"{name!r}: {why}" for name, why in list(left_out.items())[:5])
+        raise InputError(
+            f"no column is left to explain {target!r}" + f" ({reasons})" * bool(reasons)
+        )
+    if len(features) > MOST_FEATURES:
+        raise InputError(f"{len(features)} features are too many; choose at most {MOST_FEATURES}")
+    check_sizes({target: y, **features})
+
+
+def check_sizes(columns: dict[str, np.ndarray]) -> None:
+    """Refuse values whose squares float64 cannot hold."""
+    for name, values in columns.items():
+        size = np.nanmax(np.abs(values), initial=0)
+        if size > LARGEST or 0 < size < 1 / LARGEST:
+            raise InputError(f"column {name!r} is of the size {size:.0e}; rescale it to nearer 1")

@@ -1,0 +1,1 @@
+"""Models that predict the observations: algebraic, weak form and trajectory."""

@@ -1,0 +1,1 @@
+"""Compilation, its cache and the processor's cores. Only this package sets XLA's options."""

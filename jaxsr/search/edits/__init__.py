@@ -1,0 +1,1 @@
+"""Edits to the archive's best trees, guided by their derivatives."""

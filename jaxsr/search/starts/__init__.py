@@ -1,0 +1,1 @@
+"""Initial candidates, mostly from linear problems."""
