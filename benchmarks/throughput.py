@@ -16,11 +16,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsr.expressions.interpreter import evaluate
-from jaxsr.expressions.loops import indices, kernel, map_over
+from jaxsr.expressions.loops import indices, map_over
 from jaxsr.fit.initial_values import guess
 from jaxsr.fit.levenberg import fit
 from jaxsr.models.blocks import BLOCK
 from jaxsr.models.linearisation import prepare
+from jaxsr.runtime.kernels import kernel
 from jaxsr.search.data import Data
 from jaxsr.search.latent.grammar import LENGTH, SLOTS, to_tree, tokenise
 from jaxsr.search.latent.prior import draw_laws

@@ -23,8 +23,9 @@ from jaxsr.certify.planes import (
     reach_of,
     tabulate_planes,
 )
-from jaxsr.expressions.loops import indices, jitted, kernel, put, take
+from jaxsr.expressions.loops import indices, jitted, put, take
 from jaxsr.models.linearisation import finite, solve
+from jaxsr.runtime.kernels import kernel
 
 DEPTH = 10  # of the stack, above the finished parts
 TIGHT = 0.8  # the ratio of a box's least loss to its greatest, from which it is narrow

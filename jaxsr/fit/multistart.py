@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from jaxsr.expressions.loops import jitted, kernel, map_over
+from jaxsr.expressions.loops import jitted, map_over
 from jaxsr.expressions.postfix import Tree, nodes_of, pack
 from jaxsr.expressions.tabulation import tabulate
 from jaxsr.fit.initial_values import guess
@@ -32,6 +32,7 @@ from jaxsr.models.objective import Objective
 from jaxsr.models.regression import Fitting
 from jaxsr.runtime.compiled import stage
 from jaxsr.runtime.cores import on_host, spread
+from jaxsr.runtime.kernels import kernel
 
 LANES, STARTS = 4, 48  # starts in each lane of a generation
 ELITE = 6

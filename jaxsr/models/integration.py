@@ -13,13 +13,14 @@ from jaxtyping import Bool, Float
 
 from jaxsr.expressions.interpreter import blank_tape, forward, reverse, route
 from jaxsr.expressions.links import link
-from jaxsr.expressions.loops import kernel, put, take
+from jaxsr.expressions.loops import put, take
 from jaxsr.expressions.operators import CONSTANT, NUMBER, VARIABLE
 from jaxsr.expressions.postfix import Formula, Tree, nodes_of, pack
 from jaxsr.models.amounts import extended, fragile
 from jaxsr.models.linearisation import finite
 from jaxsr.runtime.compiled import stage
 from jaxsr.runtime.cores import on_host
+from jaxsr.runtime.kernels import kernel
 
 ROWS = 64  # legs that are integrated together
 LEG_STEPS = (300, 4096)  # the most for a block of legs, and for a leg on its own

@@ -30,6 +30,8 @@ _ONE_THREAD: dict[str, str | bool] = {
     "xla_cpu_enable_concurrency_optimized_scheduler": False,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
+_PACKAGES = ("certify", "search", "fit", "models", "data", "expressions", "runtime")
+_TRACED = ("settings.py", "discovery/units.py", *(f"{name}/**/*.py" for name in _PACKAGES))
 _waiting, _compiling = RLock(), [0.0]
 _STAGES: dict[Any, "Stage"] = {}
 
@@ -129,6 +131,7 @@ def _folder() -> Path | None:
 
 @cache
 def fingerprint() -> str:
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    root = Path(__file__).parents[1]
+    sources = sorted(path for pattern in _TRACED for path in root.glob(pattern))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     return " ".join([digest, *map(version, ("jax", "jaxlib", "flax", "gpjax"))])

@@ -8,20 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsr.expressions.links import link, nearest_above, subtree_has
-from jaxsr.expressions.loops import (
-    compact,
-    concatenate,
-    gather,
-    indices,
-    jitted,
-    kernel,
-    map_over,
-    take,
-)
+from jaxsr.expressions.loops import compact, concatenate, gather, indices, jitted, map_over, take
 from jaxsr.expressions.operators import ARITY, CONSTANT, TRANSCENDENTAL, VARIABLE
 from jaxsr.expressions.postfix import Tree
 from jaxsr.expressions.traits import mix, structure_key
 from jaxsr.fit.initial_values import guess
+from jaxsr.runtime.kernels import kernel
 from jaxsr.search import archive as archives
 from jaxsr.search.admissible import permitted
 from jaxsr.search.archive import Candidate, lowest

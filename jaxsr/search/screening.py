@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, UInt32
 
-from jaxsr.expressions.loops import gather, jitted, kernel, map_over
+from jaxsr.expressions.loops import gather, jitted, map_over
 from jaxsr.fit.levenberg import Effort, fit
 from jaxsr.models.linearisation import prepare
+from jaxsr.runtime.kernels import kernel
 from jaxsr.search.admissible import admissible
 from jaxsr.search.archive import Candidate, Scored, lag_behind, leaders
 from jaxsr.search.misfit import misfit

@@ -6,10 +6,11 @@ import sympy as sp
 from hypothesis import assume, given, settings
 
 from jaxsr.expressions.interpreter import blank_tape, evaluate
-from jaxsr.expressions.loops import kernel, map_over
+from jaxsr.expressions.loops import map_over
 from jaxsr.expressions.operators import OPERATORS
 from jaxsr.expressions.postfix import Formula, spell, stack
 from jaxsr.models.linearisation import linearise, prepare
+from jaxsr.runtime.kernels import kernel
 from tests.support import UNARY, objective_of, trees
 
 X = np.random.default_rng(0).uniform(0.2, 0.9, (3, 8))

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from jaxsr.expressions.loops import gather, indices, kernel, map_over, take
+from jaxsr.expressions.loops import gather, indices, map_over, take
 from jaxsr.expressions.operators import (
     INTEGER,
 )
 from jaxsr.expressions.postfix import Tree
 from jaxsr.models.linearisation import Program, prepare
+from jaxsr.runtime.kernels import kernel
 from jaxsr.search.archive import Candidate, lowest
 from jaxsr.search.edits import terms as library
 from jaxsr.search.edits.guidance import gains

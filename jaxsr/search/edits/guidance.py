@@ -14,12 +14,13 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from jaxsr.expressions.interpreter import blank_tape, evaluate
-from jaxsr.expressions.loops import gather, indices, kernel, map_over, put, take
+from jaxsr.expressions.loops import gather, indices, map_over, put, take
 from jaxsr.expressions.operators import CONSTANT
 from jaxsr.expressions.postfix import Tree
 from jaxsr.fit.levenberg import absolute_weights
 from jaxsr.models.linearisation import Program, finite, gram, linearise, solve
 from jaxsr.models.objective import Objective
+from jaxsr.runtime.kernels import kernel
 from jaxsr.search.archive import Candidate
 
 

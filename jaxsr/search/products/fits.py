@@ -14,12 +14,13 @@ from jaxtyping import Float, Int
 
 from jaxsr.expressions.interpreter import blank_tape, forward, reverse, route
 from jaxsr.expressions.links import link, nearest_above, subtree_has
-from jaxsr.expressions.loops import choose, gather, indices, jitted, kernel, map_over, put, take
+from jaxsr.expressions.loops import choose, gather, indices, jitted, map_over, put, take
 from jaxsr.expressions.operators import ADD, MULTIPLY, VARIABLE
 from jaxsr.expressions.postfix import Tree
 from jaxsr.fit.levenberg import Effort, Point, Unknowns, descend
 from jaxsr.models.linearisation import finite
 from jaxsr.models.objective import Bounds
+from jaxsr.runtime.kernels import kernel
 from jaxsr.search.products.rounding import GRID, round_some
 
 LEAVES, COLUMNS, NODES, BATCH = 5, 7, 32, 64

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsr.expressions.loops import compact, gather, indices, kernel, map_over, put, take
+from jaxsr.expressions.loops import compact, gather, indices, map_over, put, take
 from jaxsr.expressions.operators import CONSTANT, MAX_EXPONENT, PAD, POWER, VARIABLE
 from jaxsr.expressions.postfix import Tree, spell, stack
 from jaxsr.models.linearisation import finite, solve
+from jaxsr.runtime.kernels import kernel
 from jaxsr.search.archive import Candidate
 from jaxsr.search.edits.splice import power_node
 from jaxsr.search.problem import Problem
