@@ -21,8 +21,8 @@ from jaxsr.expressions.postfix import Formula, spell
 from jaxsr.expressions.tidy import tidy
 from jaxsr.inference.rivals import contains
 from jaxsr.io.experiments import select_runs
-from jaxsr.search import driver
 from jaxsr.search.data import Data
+from jaxsr.search.driver import Search
 from jaxsr.search.finalists import formula_of
 from jaxsr.settings import Settings
 
@@ -82,7 +82,7 @@ def first_fit(case: str, arm: str, seed: int, budget: int) -> float:
                     raise KeyboardInterrupt  # which ends a search as a limit does
 
     data = Data(X, y, "constant", True, ("+", "-", "*", "power"), (-50, 50))
-    driver.run(data, ARMS[arm], seed, None, budget, watch)
+    Search(data, ARMS[arm], seed, None, budget, watch).run()
     return first[0]
 
 

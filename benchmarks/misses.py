@@ -17,8 +17,8 @@ from jaxsr.expressions.algebra import Sum, read
 from jaxsr.expressions.postfix import Formula
 from jaxsr.expressions.tidy import tidy
 from jaxsr.runtime.cores import on_host
-from jaxsr.search import driver
 from jaxsr.search.data import Data
+from jaxsr.search.driver import Search
 from jaxsr.search.finalists import rows_of
 
 
@@ -54,7 +54,7 @@ def cause(
                 if formula.columns == truth.columns and formula.size < truth.size + 6:
                     fitted.add(_structure(read(tidy(formula))))
 
-    driver.run(data, settings, seed, 10, watch=watch)
+    Search(data, settings, seed, 10, watch=watch).run()
     return "badly fitted" if _structure(read(tidy(truth))) in fitted else "never proposed"
 
 

@@ -19,7 +19,6 @@ from jaxsr.expressions.loops import concatenate, gather, indices, jitted, take
 from jaxsr.expressions.postfix import Formula
 from jaxsr.expressions.printing import python
 from jaxsr.expressions.tidy import tidy
-from jaxsr.models.blocks import SEARCH_ROWS, screening_order
 from jaxsr.options import checked
 from jaxsr.search import archive as archives
 from jaxsr.search import problem as problems
@@ -27,6 +26,7 @@ from jaxsr.search import rounds
 from jaxsr.search.archive import Candidate, Scored
 from jaxsr.search.data import Data
 from jaxsr.search.latent import space as spaces
+from jaxsr.search.sampling import sample_rows
 from jaxsr.search.state import Report, State
 from jaxsr.settings import Settings
 
@@ -73,7 +73,7 @@ def pose(
         raise InputError("the pure core searches the default latent space only")
     data = Data(X.T, y, None, options.absolute, options.operators)
     return Search(
-        problems.pose(data.rows(screening_order(X.T, 0, SEARCH_ROWS)), options.settings),
+        problems.pose(data.rows(sample_rows(X.T, 0)), options.settings),
         options.settings,
     )
 

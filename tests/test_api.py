@@ -9,8 +9,9 @@ import pytest
 
 import jaxsr
 from jaxsr.runtime import compiled
-from jaxsr.search import driver
 from jaxsr.search.data import Data
+from jaxsr.search.driver import Search
+from jaxsr.search.finalists import formula_of
 from tests.support import is_exactly, noisy, uniform, values
 
 TABLE = uniform(200, A=(0.1, 5), B=(0.1, 5))
@@ -66,9 +67,9 @@ def test_the_time_limit_is_read_off_the_clock(monkeypatch):
     clock = iter(range(1000))
     monkeypatch.setattr(compiled, "monotonic", lambda: next(clock))
     statuses = []
-    found = driver.run(
+    found = Search(
         Data(np.array(list(TABLE.values())), RATE), jaxsr.Settings(), 0, 3.5, None, statuses.append
-    )
+    ).run()
     assert found.stopped == "time_limit"
     assert len([status for status in statuses if status]) == 3
 
@@ -79,9 +80,9 @@ def test_an_interrupt_gives_the_best_so_far():
             raise KeyboardInterrupt
 
     X = np.array(list(TABLE.values()))
-    found = driver.run(Data(X, RATE), jaxsr.Settings(), 0, watch=interrupt)
+    found = Search(Data(X, RATE), jaxsr.Settings(), 0, watch=interrupt).run()
     assert found.stopped == "interrupted"
-    assert np.std(found.finalists.formulas[0](X, 200) - RATE) < 0.3 * RATE.std()
+    assert np.std(formula_of(found.archive.entries, 0)(X, 200) - RATE) < 0.3 * RATE.std()
 
 
 def test_other_tables_and_options_compile_nothing(result, caplog):

@@ -12,10 +12,12 @@ import numpy as np
 from jaxsr import api
 from jaxsr.batch.jobs import Job, Outcome, on_executor, portable, work
 from jaxsr.discovery import table as pipeline
-from jaxsr.models.blocks import BLOCK, COLUMNS, screening_order
+from jaxsr.models.blocks import BLOCK, COLUMNS
 from jaxsr.runtime.cores import on_host, on_one_core
-from jaxsr.search import driver, mapped
+from jaxsr.search import mapped
+from jaxsr.search.driver import Search
 from jaxsr.search.problem import Problem, pose
+from jaxsr.search.sampling import sample_rows
 
 
 def on_devices(
@@ -36,7 +38,7 @@ def on_devices(
                 (table,), (bounds,) = api.selected(job.table, keywords)
                 data = pipeline.data_of(table, bounds, options)
                 if plain := len(data.X) <= COLUMNS and np.ptp(data.y) > 0:
-                    first = data.rows(screening_order(data.X, options.seed, BLOCK))
+                    first = data.rows(sample_rows(data.X, options.seed)[:BLOCK])
                     problem = pose(first, options.settings, options.max_evaluations)
             except Exception:
                 plain = False  # the ordinary route reports it
@@ -52,7 +54,8 @@ def on_devices(
                     pipeline.data_of(table, bounds, options),
                     (options.time_limit, options.max_evaluations),
                 )
-                found = driver.resume(data, state, stopped, options.settings, options.seed, *limits)
+                search = Search(data, options.settings, options.seed, *limits)
+                found = pipeline.chosen(search.resume(state, stopped))
                 return pipeline.conclude(table, bounds, options, found, lambda _: None).compacted()
         except Exception as error:
             return portable(error)

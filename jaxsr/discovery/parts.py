@@ -23,9 +23,9 @@ from jaxsr.models.regression import Fitting
 from jaxsr.models.weak_form import WeakForm
 from jaxsr.options import Options
 from jaxsr.runtime.compiled import clock
-from jaxsr.search import driver
 from jaxsr.search.archive import Archive, Candidate
 from jaxsr.search.data import Data
+from jaxsr.search.driver import Search
 from jaxsr.search.finalists import formula_of, rows_of
 from jaxsr.search.plausibility import flaws_of
 from jaxsr.settings import Settings
@@ -68,18 +68,19 @@ class PartSearch:
         began, spent, found = clock(), self.evaluations, dict[bytes, tuple[Option, Candidate]]()
         for down_to_zero in (False, True):
             left = evaluations and evaluations - (self.evaluations - spent)
-            archive, count, self.stopped = driver.survey(
+            search = Search(
                 data._replace(down_to_zero=down_to_zero),
-                rough,
-                self.finalists,
                 settings,
                 options.seed,
                 seconds and max(seconds - (clock() - began), 1e-3),
                 left,
                 watch,
-            )
-            self.evaluations += count
-            shortlist = self._shortlist(archive, template, weak)
+            ).run(self.finalists, rough)
+            if search.stopped == "interrupted":
+                raise KeyboardInterrupt  # the search of the whole system ends with its last pass
+            self.stopped = search.stopped
+            self.evaluations += search.evaluations
+            shortlist = self._shortlist(search.archive, template, weak)
             for option, entry in shortlist:
                 found.setdefault(option.key, (option, entry))
             # Laws that divide by an amount are short and crowd the others out of the archive, so a

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,13 +30,24 @@ from jaxsr.progress import Show
 from jaxsr.result.records import Alternatives, Entry, Law, Quality, Rival, Source, front_of
 from jaxsr.result.result import Result
 from jaxsr.runtime.cores import on_host
-from jaxsr.search import driver
 from jaxsr.search.data import Data, noise_weights
-from jaxsr.search.driver import Found
-from jaxsr.search.selection import Finalists, has_no_pole
+from jaxsr.search.driver import Search
+from jaxsr.search.selection import Finalists, choose, has_no_pole
 from jaxsr.search.shapes import Shapes
 
 Bounds = tuple[np.ndarray, tuple[float, float]]  # of a template's constants, and of all others
+
+
+class Found(NamedTuple):
+    finalists: Finalists
+    evaluations: int
+    stopped: str
+
+
+def chosen(search: Search) -> Found:
+    """Choose the answer from a search's archive, on all the rows."""
+    finalists = choose(search.data, search.archive, search.simplest, search.settings)
+    return Found(finalists, search.evaluations, search.stopped)
 
 
 def run(table: Selection, bounds: Bounds, options: Options, show: Show) -> Result:
@@ -186,8 +197,6 @@ def _search(table: Selection, data: Data, bounds: Bounds, options: Options, show
 
     def report(status: Any) -> None:
         def message() -> str:
-            if status is None:
-                return "compiling the search"
             best = written(template, bounds[1], status.best())[0]
             return (
                 f"{status.evaluations:,} formulas fitted, best "
@@ -202,4 +211,5 @@ def _search(table: Selection, data: Data, bounds: Bounds, options: Options, show
     limits = options.time_limit, options.max_evaluations
     texts = guesses.texts_of(table.guesses, table.target, table.symbols)
     starts = guesses.candidates(texts, [*table.symbols.values()], data, settings, options.seed)
-    return driver.run(data, settings, options.seed, *limits, report, refit, starts)
+    show(lambda: "compiling the search")
+    return chosen(Search(data, settings, options.seed, *limits, report, refit).run(starts))

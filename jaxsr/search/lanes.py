@@ -13,7 +13,7 @@ from jaxsr.runtime.compiled import clock, stage
 from jaxsr.search import asking, rounds
 from jaxsr.search.archive import Candidate, vacated
 from jaxsr.search.data import Data
-from jaxsr.search.finalists import as_batch, formula_of, front_of
+from jaxsr.search.finalists import as_batch, formula_of, front_of, rows_of
 from jaxsr.search.latent.memory import PROPOSALS
 from jaxsr.search.problem import Problem, pose
 from jaxsr.search.screening import Batch, Outcome, screen
@@ -40,7 +40,7 @@ def posed_on_host(
     return jax.device_put(problem)
 
 
-class Search:
+class Loop:
     """`rounds.init` and `rounds.step`, with each lane's stages called from a thread of its own."""
 
     def __init__(
@@ -119,11 +119,17 @@ class Search:
         total: Any = np.int32(int(self.state.evaluations) + int(evaluations))
         self.state = self.state._replace(evaluations=total)
 
-    def widen(self, problem: Problem, deadline: float, watch: Watch) -> str:
-        """Go on with more rows. These rounds are dearer, and need only find what the first hid."""
+    def switch(self, problem: Problem) -> None:
+        """Start the archive anew from its front, fitted to other rows or weights."""
         self.problem = problem
         self.state = self._refill(self.state, as_batch(front_of(self.state.archive, self.simplest)))
-        return self.run(self.settings.patience / 6, deadline, watch)
+
+    def starts(self) -> Candidate:
+        """The constant and the linear starts of the present problem."""
+        arguments = self.problem, self.space, self.state.key
+        _, batch = stage(asking.begin, *arguments, settings=self.settings)(*arguments)
+        batch = jax.device_get(batch)
+        return rows_of(batch.candidate, batch.wanted)
 
     def _refill(self, state: State, batch: Batch) -> State:
         self.state = state

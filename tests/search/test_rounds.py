@@ -12,8 +12,9 @@ from jax.tree_util import Partial
 
 from jaxsr.expressions.postfix import compute
 from jaxsr.models.blocks import BLOCK
-from jaxsr.search import driver, rounds
+from jaxsr.search import rounds
 from jaxsr.search.data import Data
+from jaxsr.search.driver import Search
 from jaxsr.search.latent import space
 from jaxsr.search.problem import pose
 from jaxsr.settings import Settings
@@ -46,7 +47,7 @@ def test_whole_searches_run_under_jit_scan_and_vmap_as_the_driver_runs_them(x64)
         state = jax.tree.map(lambda x, i=i: x[i], states)
         np.testing.assert_allclose(best(state)[0][0], law, atol=0.01 * law.std())
         seen = []
-        driver.run(Data(X, noisy(law)), Settings(patience=99), 0, None, 600, seen.append)
+        Search(Data(X, noisy(law)), Settings(patience=99), 0, None, 600, seen.append).run()
         assert seen[12].evaluations == state.evaluations
         np.testing.assert_allclose(seen[12].best().constants, best(state)[1], rtol=1e-6)
 

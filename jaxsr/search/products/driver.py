@@ -8,7 +8,7 @@ from jaxsr.expressions.postfix import Formula
 from jaxsr.runtime.compiled import clock
 from jaxsr.search.data import Data, noise_weights
 from jaxsr.search.finalists import as_candidates, formula_of
-from jaxsr.search.lanes import Search, Watch
+from jaxsr.search.lanes import Loop, Watch
 from jaxsr.search.misfit import PROPORTIONAL_NOISE
 from jaxsr.search.products.beam import Beam
 from jaxsr.search.products.table import Table
@@ -35,7 +35,7 @@ def is_poor(state: State, data: Data) -> bool:
     return len(data.X) > 1 and bool(np.var(errors) > POOR * np.var(data.y))
 
 
-def search_products(search: Search, data: Data, seed: int, deadline: float, watch: Watch) -> str:
+def search_products(search: Loop, data: Data, seed: int, deadline: float, watch: Watch) -> str:
     """Grow the beam for as long as the answer calls for it, and say what stopped it."""
     if not generations(search.state, data):
         return "converged"

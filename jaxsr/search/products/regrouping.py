@@ -7,7 +7,7 @@ from jaxsr.expressions.operators import VARIABLE
 from jaxsr.expressions.postfix import Formula, pack, rewrite
 from jaxsr.search.data import Data
 from jaxsr.search.finalists import as_candidates, formula_of, front_of, rows_of
-from jaxsr.search.lanes import Search, Watch, posed_on_host
+from jaxsr.search.lanes import Loop, Watch, posed_on_host
 from jaxsr.search.products.driver import generations, is_poor, search_products
 from jaxsr.search.products.groups import Column, power_group, sums
 from jaxsr.search.rounds import PROGRESS
@@ -16,7 +16,7 @@ LONG = 4  # generations of the beam that a long answer calls for
 MUCH_WORSE = 9.0  # a ratio of losses
 
 
-def regroup(search: Search, data: Data, seed: int, deadline: float, watch: Watch) -> str:
+def regroup(search: Loop, data: Data, seed: int, deadline: float, watch: Watch) -> str:
     """Try one group inside any function, then several in a skeleton, then sums of columns."""
     stopped, until = "converged", (seed, deadline, watch)
     if generations(search.state, data) >= LONG or is_poor(search.state, data):
@@ -31,7 +31,7 @@ def regroup(search: Search, data: Data, seed: int, deadline: float, watch: Watch
 
 
 def _beside(
-    search: Search,
+    search: Loop,
     data: Data,
     columns: list[Column] | None,
     products: bool,
@@ -48,7 +48,7 @@ def _beside(
         return "converged"
     data = data._replace(X=X, units=None, shapes=None)
     problem = posed_on_host(data, settings, search.left, None)
-    side = Search(problem, search.space, settings, seed, search.mapper)
+    side = Loop(problem, search.space, settings, seed, search.mapper)
     stopped = side.run(settings.patience, deadline, lambda status: None)
     close = np.asarray(side.state.archive.entries.loss)[0] < MUCH_WORSE * entries.loss[0]
     if stopped == "converged" and products and close:
