@@ -1,17 +1,14 @@
 """A batch's results as lines of a file, each written as it ends, so that the batch can resume."""
 
-import hashlib
 import json
 import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from jaxsr.batch import keys
 from jaxsr.errors import InputError
-from jaxsr.io.columns import columns_of
+from jaxsr.result.file_format import decode, encode
 from jaxsr.result.result import Result
-from jaxsr.result.saving import from_data, to_data
 
 HEADER = b'{"format": "jaxsr batch", "version": 1}\n'
 
@@ -21,7 +18,7 @@ class Journal:
 
     def __init__(self, path: str | Path, keywords: dict[str, Any]) -> None:
         self.name, self.places = str(path), dict[str, int]()
-        self.options = json.dumps(keywords, sort_keys=True, default=_plain).encode()
+        self.options = keys.options_text(keywords)
         try:
             self.file = open(path, "a+b")  # noqa: SIM115
         except OSError as error:
@@ -42,19 +39,8 @@ class Journal:
         if not end:
             self._append(HEADER)
 
-    def key(self, name: str, table: Any) -> str | None:
-        """None for what is no table, whose error is then found again in no time."""
-        try:
-            columns = columns_of(table)
-        except InputError:
-            return None
-        digest = hashlib.sha256(self.options + json.dumps([name, *columns]).encode())
-        for cells in columns.values():
-            numeric = cells.dtype.kind in "biuf"
-            digest.update(
-                cells.astype(float).tobytes() if numeric else repr(cells.tolist()).encode()
-            )
-        return digest.hexdigest()
+    def key(self, name: str, table: object) -> str | None:
+        return keys.key_of(self.options, name, table)
 
     def read(self, key: str | None) -> Result | None:
         """The result that was written under the key, unless its line is damaged."""
@@ -62,13 +48,13 @@ class Journal:
             return None
         self.file.seek(self.places[key])
         try:
-            return from_data(json.loads(self.file.readline())["result"], self.name)
+            return Result.from_record(decode(json.loads(self.file.readline())["result"], self.name))
         except (ValueError, KeyError):
             return None
 
     def write(self, key: str | None, name: str, result: Result) -> None:
         self._append(
-            json.dumps({"key": key, "name": name, "result": to_data(result)}).encode() + b"\n"
+            json.dumps({"key": key, "name": name, "result": encode(result.record)}).encode() + b"\n"
         )
 
     def close(self) -> None:
@@ -78,17 +64,3 @@ class Journal:
         self.file.write(line)
         self.file.flush()
         os.fsync(self.file.fileno())
-
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "__dataclass_fields__"):
-        return vars(value)
-    if isinstance(value, Result):
-        return value.equations
-    if hasattr(value, "columns"):
-        return columns_of(value)
-    return (
-        sorted(value)
-        if isinstance(value, set | frozenset)
-        else np.asarray(value).astype(str).tolist()
-    )

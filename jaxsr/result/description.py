@@ -1,70 +1,107 @@
 """A result as plain data: the JSON that the command prints."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from jaxsr.expressions.printing import python
-
-if TYPE_CHECKING:
-    from jaxsr.result.result import Result
+from jaxsr.result.records import Dynamics, Law, Record, Source, equations
 
 
-def describe(result: "Result") -> dict[str, Any]:
-    law, errors, names = result.law, result.law.uncertainty, list(result.symbols.values())
-    constants = {
-        name: {
-            "value": value,
-            "std": _finite(errors.std[k]),
-            "interval": [_finite(value + side * errors.margin[k]) for side in (-1, 1)],
-            "determined": bool(errors.determined[k]),
-        }
-        | ({} if law.units is None else {"unit": law.units[k]})
-        for k, (name, value) in enumerate(result.constants.items())
-    }
+def describe(record: Record) -> dict[str, Any]:
+    """What `Result.to_dict` returns."""
+    source = record.source
+    law = record.law
+    quality = record.quality
+    symbols = list(source.symbols.values())
+    correlations = zip(law.names, law.uncertainty.correlations, strict=True)
     report = {
-        "equations": result.equations,
-        "symbols": dict(result.symbols),
-        "functions": {name: python(body, names) for name, body in law.functions.items()},
-        "constants": constants,
-        "correlations": {
-            name: _named(law.names, row)
-            for name, row in zip(law.names, errors.correlations, strict=True)
-        },
+        "equations": equations(law.formula, source),
+        "symbols": dict(source.symbols),
+        "functions": {name: python(body, symbols) for name, body in law.functions.items()},
+        "constants": describe_constants(law),
+        "correlations": {name: _named(law.names, row) for name, row in correlations},
         "merged": dict(law.merged),
-        "rss": result.rss,
-        "mae": result.mae,
-        "noise": result.noise,
-        "evaluations": result.evaluations,
-        "stopped": result.stopped,
-        "left_out": {
-            "rows": result.source.rows_left_out,
-            "columns": dict(result.source.columns_left_out),
-        },
-        "certificate": result.certificate.to_dict(),
+        "rss": quality.rss,
+        "mae": quality.mae,
+        "noise": quality.kind,
+        "noise_size": describe_noise(record),
+        "outliers": sorted({int(outlier.row) for outlier in quality.outliers}),
+        "outlier_values": [
+            {"row": int(row), "column": column, "value": _finite(value), "fitted": _finite(fitted)}
+            for row, column, value, fitted in quality.outliers
+        ],
+        "evaluations": quality.evaluations,
+        "stopped": quality.stopped,
+        **_describe_data(source),
+        "certificate": law.certificate.to_dict(),
         "front": [
-            {"equations": result.written(formula), "size": size, "rss": rss}
-            for formula, size, rss in result.front
+            {"equations": equations(entry.formula, source), "size": entry.size, "rss": entry.rss}
+            for entry in record.alternatives.front
         ],
         "rivals": [
-            {"equations": result.written(rival.formula), "delta": rival.delta}
-            for rival in result.rivals
+            {"equations": equations(rival.formula, source), "delta": rival.delta}
+            for rival in record.alternatives.rivals
         ],
     }
-    if result.dynamics:
-        report["runs"] = [
-            {
-                "run": run.name,
-                "start": run.start,
-                "initial": _named(result.targets, run.initial),
-                "rmse": _named(result.targets, run.rmse),
-            }
-            for run in result.dynamics.runs
-        ]
-    return report
+    return report | (_describe_runs(record.dynamics, source) if record.dynamics else {})
 
 
-def _named(names: Any, values: np.ndarray) -> dict[str, float | None]:
+def describe_constants(law: Law) -> dict[str, dict[str, Any]]:
+    """Each constant's value, standard error and 95% interval; its unit if the columns have any."""
+    errors = law.uncertainty
+    constants = {}
+    for k, (name, value) in enumerate(zip(law.names, law.formula.constants.tolist(), strict=True)):
+        constants[name] = {
+            "value": value,
+            "std": _finite(errors.std[k]),
+            "interval": [_finite(value - errors.margin[k]), _finite(value + errors.margin[k])],
+            "determined": bool(errors.determined[k]),
+        }
+        if law.units is not None:
+            constants[name]["unit"] = law.units[k]
+    return constants
+
+
+def describe_noise(record: Record) -> dict[str, dict[str, float | None]]:
+    """For each target, the two terms of its standard deviation `hypot(share * value, floor)`."""
+    noise = record.quality.noise
+    sizes = {}
+    for target, level, floor in zip(record.source.targets, noise.level, noise.floor, strict=True):
+        if np.isinf(floor):
+            sizes[target] = {"share": 0.0, "floor": _finite(level)}
+        else:
+            sizes[target] = {"share": _finite(level), "floor": _finite(level * floor)}
+    return sizes
+
+
+def _describe_data(source: Source) -> dict[str, Any]:
+    """What was decided about the user's table."""
+    return {
+        "left_out": {"rows": source.rows_left_out, "columns": dict(source.columns_left_out)},
+        "lines_left_out": dict(source.lines_left_out),
+        "cells_read_as_empty": dict(source.cells_read_as_empty),
+        "censored_cells": source.censored_cells,
+        "rows_searched": source.rows_searched,
+        "notes": list(source.notes),
+    }
+
+
+def _describe_runs(dynamics: Dynamics, source: Source) -> dict[str, Any]:
+    runs = [
+        {
+            "run": run.name,
+            "start": run.start,
+            "initial": _named(source.targets, run.initial),
+            "rmse": _named(source.targets, run.rmse),
+        }
+        for run in dynamics.runs
+    ]
+    return {"inputs": dict(dynamics.input_readings), "runs": runs}
+
+
+def _named(names: Iterable[str], values: np.ndarray) -> dict[str, float | None]:
     return dict(zip(names, map(_finite, values), strict=True))
 
 

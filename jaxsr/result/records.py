@@ -1,5 +1,9 @@
-"""What a result is made of: plain data, with one tree in each formula for each target or state."""
+"""What a result is made of: plain data, with one tree in each formula for each target or state.
 
+`file_format` says under which key each field is saved, so a field can be renamed or added here.
+"""
+
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +11,7 @@ import numpy as np
 from jaxsr.certify.certificate import Certificate
 from jaxsr.data.noise import Noise
 from jaxsr.expressions.postfix import Formula
+from jaxsr.expressions.printing import pretty, python
 from jaxsr.inference.uncertainty import Uncertainty
 
 
@@ -20,6 +25,11 @@ class Source(NamedTuple):
     rows: int
     rows_left_out: int
     columns_left_out: dict[str, str]  # and why
+    lines_left_out: Mapping[str, int] = {}  # of the file, by reason, such as "comment"
+    cells_read_as_empty: Mapping[str, int] = {}  # such as `<LOD`, by column
+    censored_cells: int = 0  # such as `<0.02`, which are fitted as limits
+    rows_searched: int | None = None  # if the search saw only a sample of the rows
+    notes: tuple[str, ...] = ()  # sentences on anything else that was decided about the data
 
 
 class Law(NamedTuple):
@@ -34,16 +44,26 @@ class Law(NamedTuple):
     units: list[str | None] | None = None  # of its constants, if the columns have them
 
 
+class Outlier(NamedTuple):
+    """A measurement that was set aside as a gross error."""
+
+    row: int  # its position in the user's table, from 0
+    column: str
+    value: float
+    fitted: float
+
+
 class Quality(NamedTuple):
     """How well the answer fits, and how it was come by."""
 
     rss: float
     mae: float
-    kind: str  # of the noise: constant, proportional or given
+    kind: str  # of the noise: constant, proportional, mixed (a share plus a floor) or given
     noise: Noise
     evaluations: int
     stopped: str
     size: np.ndarray  # of each target, in the units of its noise's level
+    outliers: tuple[Outlier, ...] = ()
 
 
 class Entry(NamedTuple):
@@ -86,6 +106,38 @@ class Dynamics(NamedTuple):
     duration: float  # of a typical run,
     samples: int  # and its number of times
     runs: list[Validation]
+    input_readings: Mapping[str, str] = {}  # between samples: "constant", "held" or "spline"
+
+    @property
+    def held(self) -> tuple[str, ...]:
+        """The inputs that kept their value until the next sample, as asked for or as recognised."""
+        recognised = (name for name, reading in self.input_readings.items() if reading == "held")
+        return tuple(dict.fromkeys([*self.hold, *recognised]))
+
+
+class Record(NamedTuple):
+    """All that a result says. This is what is printed, drawn and saved."""
+
+    source: Source
+    law: Law
+    quality: Quality
+    alternatives: Alternatives
+    dynamics: Dynamics | None
+
+
+def equations(formula: Formula, source: Source) -> dict[str, str]:
+    """Each target's right-hand side in Python syntax, at full precision."""
+    names = list(source.symbols.values())
+    sides = (python(each, names) for each in formula.each())
+    return dict(zip(source.targets, sides, strict=True))
+
+
+def readable_equations(formula: Formula, source: Source, dynamics: Dynamics | None) -> list[str]:
+    """Each equation with its left side and a few digits, for people."""
+    names = list(source.symbols.values())
+    lefts = [f"d{source.symbols[name]}/dt" if dynamics else name for name in source.targets]
+    rights = (pretty(each, names) for each in formula.each())
+    return [f"{left} = {right}" for left, right in zip(lefts, rights, strict=True)]
 
 
 def front_of(answer: Entry, loss: float, others: list[tuple[Entry, float]]) -> list[Entry]:

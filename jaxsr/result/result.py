@@ -1,5 +1,6 @@
 """The outcome of a search."""
 
+import json
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
@@ -9,12 +10,12 @@ import numpy as np
 
 from jaxsr.errors import InputError
 from jaxsr.expressions.postfix import Formula, nodes_of
-from jaxsr.expressions.printing import pretty, python, spreadsheet
+from jaxsr.expressions.printing import python, spreadsheet
 from jaxsr.io.columns import columns_of, numbers
 from jaxsr.io.names import find, matches
-from jaxsr.result import exports
+from jaxsr.result import exports, records
 from jaxsr.result.description import describe
-from jaxsr.result.records import Alternatives, Dynamics, Entry, Law, Quality, Rival, Source
+from jaxsr.result.records import Alternatives, Dynamics, Entry, Law, Quality, Record, Rival, Source
 from jaxsr.result.summary import summary
 from jaxsr.settings import SIMULATION_STEPS
 from jaxsr.writing import replaced
@@ -30,7 +31,7 @@ class Result:
         targets: The columns that it explains, or the states whose rates it gives.
         symbols: Each column's header, and the name that formulas use for it.
         rss, mae: The residual sum of squares and the mean absolute error, in the targets' units.
-        noise: "constant" or "proportional", or "given" for a sigma of each row.
+        noise: "constant", "proportional", "mixed" (a share plus a floor), or "given" by a sigma.
         certificate: Its `status`, `loss`, `lower_bound`, `gap`, `box` and `solver`.
         evaluations: How many structures had their constants fitted.
         stopped: "converged", "time_limit", "max_evaluations" or "interrupted".
@@ -54,6 +55,16 @@ class Result:
         )
         self.rss, self.mae, self.noise = quality.rss, quality.mae, quality.kind
         self.evaluations, self.stopped = quality.evaluations, quality.stopped
+
+    @classmethod
+    def from_record(cls, record: Record) -> "Result":
+        """The result that says what the record does. It has no rows."""
+        return cls(record.source, record.law, record.quality, record.alternatives, record.dynamics)
+
+    @property
+    def record(self) -> Record:
+        """All that it says, as plain data."""
+        return Record(self.source, self.law, self.quality, self.alternatives, self.dynamics)
 
     @property
     def target(self) -> str:
@@ -94,14 +105,11 @@ class Result:
 
     def written(self, formula: Formula) -> dict[str, str]:
         """The equations of a formula from `front` or `rivals`."""
-        names = list(self.symbols.values())
-        return {t: python(f, names) for t, f in zip(self.targets, formula.each(), strict=True)}
+        return records.equations(formula, self.source)
 
     def shown(self, formula: Formula) -> list[str]:
         """The same for people, with their left sides."""
-        sides = [f"d{self.symbols[t]}/dt" for t in self.targets] if self.dynamics else self.targets
-        names = list(self.symbols.values())
-        return [f"{s} = {pretty(f, names)}" for s, f in zip(sides, formula.each(), strict=True)]
+        return records.readable_equations(formula, self.source, self.dynamics)
 
     def predict(self, table: Any, index: int | None = None) -> np.ndarray:
         """The law's value on each row; NaN where a cell that it needs is empty.
@@ -242,7 +250,7 @@ class Result:
 
     def compacted(self) -> "Result":
         """The same result without the table's rows, for keeping by the thousand."""
-        return Result(self.source, self.law, self.quality, self.alternatives, self.dynamics)
+        return Result.from_record(self.record)
 
     def renamed(self, target: str, symbols: Mapping[str, str]) -> list[str]:
         """Its formulas for `target` in another table's symbols, if that has their columns."""
@@ -264,19 +272,21 @@ class Result:
 
     def save(self, path: str | Path) -> None:
         """Write the result as JSON, for `jaxsr.load`. The table's rows are not in it."""
-        from jaxsr.result.saving import save
+        from jaxsr.result.file_format import encode
 
-        save(self, path)
+        text = json.dumps(encode(self.record), indent=1, allow_nan=False)
+        with replaced(path) as file:
+            file.write_text(text + "\n", "utf-8")
 
     def to_dict(self) -> dict[str, Any]:
         """Everything as plain data, as `--json` prints it."""
-        return describe(self)
+        return describe(self.record)
 
     def __repr__(self) -> str:
         return "\n".join(self.shown(self.law.formula))
 
     def __str__(self) -> str:
-        return summary(self)
+        return summary(self.record)
 
     def _repr_html_(self) -> str:
         from jaxsr.result.report import fragment

@@ -69,7 +69,7 @@ def simulate_table(
             f"data row {rows[row] + 1} starts a run, so it needs a value of {names[state]!r}"
         )
     used = {name: columns[find(name, columns)] for name in _used(formula, source)}
-    cubics = _cubics(used, names[n:], dynamics, line)
+    cubics = _cubics(used, names[n:], dynamics._replace(hold=dynamics.held), line)
     states = _integrated(formula, source, line.t, cubics, firsts, starts, steps)[line.node]
     order = np.argsort(line.rows)
     labels = {name: np.array(line.names)[line.run[line.node]] for name in experiment}

@@ -1,157 +1,215 @@
-"""A result as the text that the command prints."""
+"""A result as the text that the command prints. The HTML report shows the same lines."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from itertools import combinations
 
 import numpy as np
 
 from jaxsr.expressions.postfix import Formula
 from jaxsr.expressions.printing import pretty, short
+from jaxsr.result.description import describe_constants, describe_noise
+from jaxsr.result.records import Law, Record, equations, readable_equations
 
-if TYPE_CHECKING:
-    from jaxsr.result.result import Result
-
+SHOWN_RUNS = 8
+SHOWN_OUTLIERS = 20
+SHOWN_CORRELATIONS = 3
+STRONG_CORRELATION = 0.98
 _STOPS = {
     "time_limit": "The time limit stopped the search.",
     "max_evaluations": "The limit on evaluations stopped the search.",
     "interrupted": "Interrupted: this is the best formula so far.",
 }
-SHOWN_RUNS = 8
-TIED = 0.98  # a correlation worth a line
+_READINGS = {
+    "constant": "constant within each run",
+    "held": "held until its next value",
+    "spline": "a spline through its samples",
+}
 
 
-def summary(result: "Result") -> str:
+def summary(record: Record) -> str:
     """The law, what its names stand for, its constants, the fit and proof, rivals, the front."""
-    report, rows = result.to_dict(), result.source.rows
     sections = [
-        legend(result),
-        _constants(report),
-        fit_lines(report, rows),
-        run_lines(report),
-        _rivals(result),
+        legend(record),
+        _constant_lines(record.law),
+        fit_lines(record),
+        run_lines(record),
+        _rival_lines(record),
     ]
-    blocks = [repr(result), *("\n".join(f"  {line}" for line in lines) for lines in sections)]
-    if len(result.front) > 1:
-        lines = [f"  size {'RSS':>10}  best formula of that size"]
-        for formula, size, rss in result.front:
-            mark = ">" if result.written(formula) == report["equations"] else " "
-            lines.append(f"{mark} {size:4} {short(rss):>10}  {beside(result, formula)}")
-        blocks.append("\n".join(lines))
+    blocks = [
+        "\n".join(readable_equations(record.law.formula, record.source, record.dynamics)),
+        *("\n".join(f"  {line}" for line in lines) for lines in sections),
+        "\n".join(_front_lines(record)),
+    ]
     return "\n\n".join(filter(None, blocks))
 
 
-def legend(result: "Result") -> list[str]:
+def legend(record: Record) -> Iterator[str]:
     """What the unknown functions are, and which columns the renamed symbols stand for."""
-    names = list(result.symbols.values())
-    used = {names[i] for i in result.law.formula.columns}
-    lines = [f"{name} = {pretty(body, names)}" for name, body in result.law.functions.items()]
-    return lines + [
-        f"{symbol} is {header!r}"
-        for header, symbol in result.symbols.items()
-        if symbol != header and (symbol in used or header in result.targets)
-    ]
+    names = list(record.source.symbols.values())
+    used = {names[column] for column in record.law.formula.columns}
+    for name, body in record.law.functions.items():
+        yield f"{name} = {pretty(body, names)}"
+    for header, symbol in record.source.symbols.items():
+        if symbol != header and (symbol in used or header in record.source.targets):
+            yield f"{symbol} is {header!r}"
 
 
-def beside(result: "Result", formula: Formula) -> str:
-    """Another formula on one line. Of a system, only the equations of another form."""
-    names = list(result.symbols.values())
-    if len(result.targets) == 1:
+def one_line(record: Record, formula: Formula) -> str:
+    """A rival or a formula of the front. Of a system, the equations that differ from the answer."""
+    names = list(record.source.symbols.values())
+    if len(record.source.targets) == 1:
         return pretty(formula, names)
 
-    def forms(formula: Formula) -> list[str]:
-        return [
-            pretty(f._replace(constants=np.full(len(f.constants), 2.0)), names)
-            for f in formula.each()
-        ]
+    def forms(system: Formula) -> list[str]:
+        """The equations with one value for every constant, so that only their form differs."""
+        alike = system._replace(constants=np.full(len(system.constants), 2.0))
+        return [pretty(each, names) for each in alike.each()]
 
-    rows = zip(result.shown(formula), forms(formula), forms(result.law.formula), strict=True)
-    return "; ".join(line for line, form, answer in rows if form != answer) or "the answer"
-
-
-def _rivals(result: "Result") -> Iterator[str]:
-    if result.rivals:
-        yield "The data cannot tell the answer from these laws:"
-        yield "delta  rival"
-    for rival in result.rivals:
-        yield f"{rival.delta:5.1f}  {beside(result, rival.formula)}"
-
-
-def run_lines(report: dict[str, Any]) -> Iterator[str]:
-    runs = report.get("runs", [])
-    for run in runs[:SHOWN_RUNS]:
-        errors = (f"{name} {short(rmse)}" for name, rmse in run["rmse"].items() if rmse is not None)
-        yield f"Run {run['run']}: RMSE {', '.join(errors)}"
-    if len(runs) > SHOWN_RUNS:
-        yield f"... and {len(runs) - SHOWN_RUNS:,} more runs, listed in the JSON"
-
-
-def _constants(report: dict[str, Any]) -> Iterator[str]:
-    names = list(report["constants"])
-    width = max(map(len, names), default=0)
-    if names:
-        yield f"{'':{width}} {'value':>10} {'std error':>10}  95% interval"
-    for name, each in report["constants"].items():
-        error, remarks = "", [] if each["determined"] else ["not determined by this data"]
-        if each["std"] is not None:
-            error, remarks = (
-                short(each["std"]),
-                [interval(*each["interval"]), *remarks],
-            )
-        if each.get("unit") not in (None, "1"):
-            remarks.append(f"in {each['unit']}")
-        yield f"{name:{width}} {short(each['value']):>10} {error:>10}  {', '.join(remarks)}"
-    pairs = [
-        (report["correlations"][a][b] or 0, a, b)
-        for i, a in enumerate(names)
-        for b in names[i + 1 :]
-    ]
-    for r, a, b in sorted(pairs, key=lambda pair: -abs(pair[0]))[:3]:
-        if abs(r) > TIED:
-            yield f"{a} and {b} are correlated ({r:.4f})"
-    for name, value in report["merged"].items():
-        yield f"{name} is redundant, and was set to {value}"
+    lines = readable_equations(formula, record.source, record.dynamics)
+    compared = zip(lines, forms(formula), forms(record.law.formula), strict=True)
+    return "; ".join(line for line, form, answer in compared if form != answer) or "the answer"
 
 
 def interval(low: float, high: float) -> str:
-    """With as many digits as it takes to tell the ends apart."""
+    """An interval with as many digits as it takes to tell its ends apart."""
     precision = next((n for n in range(4, 10) if f"{low:.{n - 1}g}" != f"{high:.{n - 1}g}"), 4)
     return f"{short(low, precision)} to {short(high, precision)}"
 
 
-def fit_lines(report: dict[str, Any], rows: int) -> Iterator[str]:
+def fit_lines(record: Record) -> Iterator[str]:
+    """How well the law fits, what was proved, and all that was decided about the data."""
+    quality = record.quality
+    searched = f", {quality.evaluations:,} formulas fitted" if quality.evaluations > 1 else ""
     yield (
-        f"{rows:,} rows, RSS {short(report['rss'])}, mean absolute error {short(report['mae'])}, "
-        f"{report['noise']} noise"
-        + f", {report['evaluations']:,} formulas fitted"
-        * (report["evaluations"] > 1)
+        f"{record.source.rows:,} rows, RSS {short(quality.rss)}, "
+        f"mean absolute error {short(quality.mae)}, {quality.kind} noise{searched}"
     )
-    yield _proof(report["certificate"])
-    if report["left_out"]["rows"]:
-        yield f"Rows left out for an empty or infinite value: {report['left_out']['rows']:,}"
-    for name, why in report["left_out"]["columns"].items():
-        yield f"Column left out: {name!r} ({why})"
-    if report["stopped"] in _STOPS:
-        yield _STOPS[report["stopped"]]
+    yield from _noise_lines(record)
+    yield _certificate_line(record)
+    yield from _outlier_lines(record)
+    yield from _data_lines(record)
+    if quality.stopped in _STOPS:
+        yield _STOPS[quality.stopped]
 
 
-def _proof(certificate: dict[str, Any]) -> str:
-    if certificate["status"] == "skipped":
-        return f"Not certified: {certificate['reason']}."
-    scope = (
-        f" for the {certificate['problem']}, not the trajectory fit"
-        if "problem" in certificate
-        else ""
-    )
-    if "tolerance" in certificate:
+def run_lines(record: Record) -> Iterator[str]:
+    """How far each run lies from the integrated law."""
+    runs = record.dynamics.runs if record.dynamics else []
+    for run in runs[:SHOWN_RUNS]:
+        errors = zip(record.source.targets, run.rmse, strict=True)
+        listed = ", ".join(f"{name} {short(rmse)}" for name, rmse in errors if np.isfinite(rmse))
+        yield f"Run {run.name}: RMSE {listed}"
+    if len(runs) > SHOWN_RUNS:
+        yield f"... and {len(runs) - SHOWN_RUNS:,} more runs, listed in the JSON"
+
+
+def _constant_lines(law: Law) -> Iterator[str]:
+    width = max(map(len, law.names), default=0)
+    if law.names:
+        yield f"{'':{width}} {'value':>10} {'std error':>10}  95% interval"
+    for name, constant in describe_constants(law).items():
+        error = ""
+        remarks = []
+        if constant["std"] is not None:
+            error = short(constant["std"])
+            remarks.append(interval(*constant["interval"]))
+        if not constant["determined"]:
+            remarks.append("not determined by this data")
+        if constant.get("unit") not in (None, "1"):
+            remarks.append(f"in {constant['unit']}")
+        yield f"{name:{width}} {short(constant['value']):>10} {error:>10}  {', '.join(remarks)}"
+    correlations = law.uncertainty.correlations
+    pairs = combinations(range(len(law.names)), 2)
+    strong = [pair for pair in pairs if abs(correlations[pair]) > STRONG_CORRELATION]
+    for i, j in sorted(strong, key=lambda pair: -abs(correlations[pair]))[:SHOWN_CORRELATIONS]:
+        yield f"{law.names[i]} and {law.names[j]} are correlated ({correlations[i, j]:.4f})"
+    for name, value in law.merged.items():
+        yield f"{name} is redundant, and was set to {value}"
+
+
+def _noise_lines(record: Record) -> Iterator[str]:
+    """The size of noise that grows with the value, which the mean error does not convey."""
+    kind = record.quality.kind
+    if kind not in ("proportional", "mixed"):
+        return
+    for target, size in describe_noise(record).items():
+        share = size["share"]
+        floor = size["floor"]
+        if share is None or floor is None:
+            continue
+        if not share:
+            yield f"Noise in {target}: {short(floor, 2)}"
+            continue
+        plus = f" plus a floor of {short(floor, 2)}" if kind == "mixed" else ""
+        yield f"Noise in {target}: {short(100 * share, 2)}% of the value{plus}"
+
+
+def _certificate_line(record: Record) -> str:
+    certificate = record.law.certificate
+    if certificate.status == "skipped":
+        return f"Not certified: {certificate.reason}."
+    scope = ""
+    if certificate.problem is not None:
+        scope = f" for the {certificate.problem}, not the trajectory fit"
+    if record.quality.outliers:
+        scope += f"{',' if scope else ''} on the rows kept, at the final weights"
+    elif record.quality.kind == "mixed":
+        scope += f"{',' if scope else ''} at the final weights"
+    if certificate.tolerance is not None:
         return f"Proved{scope}: the fit is exact, to rounding."
-    if not certificate["box"]:
+    if not certificate.box:
         return "There are no constants to prove."
     box = ", ".join(
-        f"{name} in [{short(a)}, {short(b)}]" for name, (a, b) in certificate["box"].items()
+        f"{name} in [{short(low)}, {short(high)}]" for name, (low, high) in certificate.box.items()
     )
-    if certificate["status"] == "proved":
+    if certificate.status == "proved":
         return f"Proved{scope}: no constants fit more than 1% better, for {box}."
-    return (
-        f"Not proved{scope} ({certificate['reason']}): the gap is "
-        f"{certificate['gap']:.1%}, for {box}."
-    )
+    return f"Not proved{scope} ({certificate.reason}): the gap is {certificate.gap:.1%}, for {box}."
+
+
+def _outlier_lines(record: Record) -> Iterator[str]:
+    outliers = record.quality.outliers
+    for outlier in outliers[:SHOWN_OUTLIERS]:
+        yield (
+            f"Outlier set aside: data row {outlier.row + 1} has {outlier.column} = "
+            f"{short(outlier.value, 6)}, where the law gives {short(outlier.fitted)}"
+        )
+    if len(outliers) > SHOWN_OUTLIERS:
+        yield f"... and {len(outliers) - SHOWN_OUTLIERS:,} more outliers, listed in the JSON"
+
+
+def _data_lines(record: Record) -> Iterator[str]:
+    source = record.source
+    for reason, count in source.lines_left_out.items():
+        yield f"Lines of the file left out ({reason}): {count:,}"
+    if source.rows_left_out:
+        yield f"Rows left out for an empty or infinite value: {source.rows_left_out:,}"
+    for name, reason in source.columns_left_out.items():
+        yield f"Column left out: {name!r} ({reason})"
+    for name, count in source.cells_read_as_empty.items():
+        yield f"Cells of {name!r} read as empty: {count:,}"
+    if source.censored_cells:
+        yield f"Cells fitted as limits (censored): {source.censored_cells:,}"
+    for name, reading in record.dynamics.input_readings.items() if record.dynamics else ():
+        yield f"Input {name!r}: {_READINGS.get(reading, reading)}"
+    if source.rows_searched is not None:
+        yield f"The search saw a sample of {source.rows_searched:,} rows; the final fit used all."
+    yield from source.notes
+
+
+def _rival_lines(record: Record) -> Iterator[str]:
+    if record.alternatives.rivals:
+        yield "The data cannot tell the answer from these laws:"
+        yield "delta  rival"
+    for rival in record.alternatives.rivals:
+        yield f"{rival.delta:5.1f}  {one_line(record, rival.formula)}"
+
+
+def _front_lines(record: Record) -> Iterator[str]:
+    if len(record.alternatives.front) < 2:
+        return
+    answer = equations(record.law.formula, record.source)
+    yield f"  size {'RSS':>10}  best formula of that size"
+    for entry in record.alternatives.front:
+        mark = ">" if equations(entry.formula, record.source) == answer else " "
+        yield f"{mark} {entry.size:4} {short(entry.rss):>10}  {one_line(record, entry.formula)}"

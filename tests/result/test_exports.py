@@ -12,8 +12,8 @@ from sympy.parsing.latex import parse_latex
 
 import jaxsr
 from jaxsr.expressions.postfix import Formula, spell
+from jaxsr.result.file_format import decode, encode
 from jaxsr.result.records import Alternatives, Entry
-from jaxsr.result.saving import from_data, to_data
 from tests.support import trees, values
 
 X = np.random.default_rng(0).uniform(0.2, 0.9, (4, 4))
@@ -65,7 +65,7 @@ def test_every_export_computes_what_predict_does(fitted, words):
             "source": pasted,
             "jax": result.jax()(X),
             "excel": eval(result.excel()[1:], SPREADSHEET | cells),
-            "saved": from_data(to_data(result), "").predict(TABLE),
+            "saved": jaxsr.Result.from_record(decode(encode(result.record), "")).predict(TABLE),
         }
     for name, found in exported.items():
         np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-9, err_msg=name)

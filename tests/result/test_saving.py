@@ -1,4 +1,5 @@
 import json
+from inspect import signature
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 
 import jaxsr
 from jaxsr.cli import main
-from jaxsr.result.saving import from_data
+from jaxsr.result.file_format import LAYOUT, VERSION, decode, encode
 from tests.support import is_exactly, noisy, uniform
 
 SAVED = Path(__file__).with_name("saved")
@@ -31,6 +32,34 @@ def test_a_file_of_each_format_version_opens_whole(path):
     assert {
         key: value for key, value in jaxsr.load(path).to_dict().items() if key in report
     } == report
+
+
+@pytest.mark.parametrize("kind", LAYOUT, ids=lambda kind: kind.__name__)
+def test_every_field_of_a_record_has_a_key_in_the_file(kind):
+    assert sorted(LAYOUT[kind].values()) == sorted(signature(kind).parameters)
+
+
+def is_within(part, whole):
+    """Whether `whole` holds all of `part`, and differs only by further keys."""
+    if isinstance(part, dict):
+        return all(key in whole and is_within(part[key], whole[key]) for key in part)
+    if isinstance(part, list):
+        return len(part) == len(whole) and all(map(is_within, part, whole))
+    return part == whole
+
+
+@pytest.mark.parametrize("name", ["table", "runs"])
+def test_the_format_changes_only_with_its_version(name):
+    path = SAVED / f"{name}-v{VERSION}.json"
+    assert is_within(json.loads(path.read_text()), encode(jaxsr.load(path).record))
+
+
+def test_version_1_says_how_inputs_were_read_as_far_as_it_knew():
+    document = json.loads((SAVED / "runs-v1.json").read_text())
+    assert decode(document, "").dynamics.input_readings == {}
+    for key, reading in (("conditions", "constant"), ("hold", "held")):
+        document["dynamics"][key] = ["F"]
+        assert decode(document, "").dynamics.input_readings == {"F": reading}
 
 
 def test_a_loaded_result_is_the_saved_one_without_its_rows(tmp_path):
@@ -61,7 +90,7 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     ("change", "cause"),
     [
         (lambda text: text[: len(text) // 2], "damaged"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "newer jaxsr"),
+        (lambda text: text.replace('"version": 1', '"version": 99'), "newer jaxsr"),
         (lambda text: text.replace('"rate": "', '"rate": "2*', 1), "do not match"),
         (lambda text: "[1]", "not a saved jaxsr result"),
     ],
@@ -73,7 +102,11 @@ def test_a_damaged_or_newer_file_gets_a_clear_error(change, cause, tmp_path):
 
 
 @settings(max_examples=600)
-@given(st.sampled_from(["table-v1.json", "runs-v1.json"]), st.randoms(use_true_random=False), JSON)
+@given(
+    st.sampled_from(sorted(path.name for path in SAVED.glob("*-v*.json"))),
+    st.randoms(use_true_random=False),
+    JSON,
+)
 def test_no_change_to_a_file_crashes_the_loader(name, random, value):
     data = place = json.loads((SAVED / name).read_text())
     while True:
@@ -83,7 +116,7 @@ def test_no_change_to_a_file_crashes_the_loader(name, random, value):
         place = place[key]
     place[key] = value
     try:
-        result = from_data(data, name)
+        result = jaxsr.Result.from_record(decode(data, name))
     except jaxsr.InputError:
         return
     assert len(result.predict({header: [1.0] for header in result.symbols})) == 1

@@ -1,0 +1,63 @@
+"""Whether the parts of a record that was read from a file fit together."""
+
+import math
+
+import numpy as np
+
+from jaxsr.expressions.operators import CONSTANT, MAX_EXPONENT, NUMBER, POWER, SQRT, VARIABLE
+from jaxsr.expressions.postfix import Formula, nodes_of, split
+from jaxsr.result.records import Record
+from jaxsr.result.summary import summary
+
+# Tidying multiplies nested powers, so a saved exponent may pass the search's own limit.
+MOST_EXPONENT = 8 * MAX_EXPONENT
+
+
+def check(record: Record) -> None:
+    """Raise `ValueError`, or whatever printing it raises, if the record cannot be used."""
+    source = record.source
+    targets = len(source.targets)
+    columns = len(source.symbols)
+    for array, shape in _expected_shapes(record):
+        # JSON keeps no shape for an array without entries.
+        if array.shape != shape and (array.size or math.prod(shape)):
+            raise ValueError("its parts do not fit together")
+    if not {*source.symbols} <= {*source.offered} or (record.dynamics and columns < targets):
+        raise ValueError("a column is missing")
+    if not all(symbol.isidentifier() for symbol in source.symbols.values()):
+        raise ValueError("a symbol is not a name")
+    _check_formula(record.law.formula, targets, columns)
+    for other in (*record.alternatives.front, *record.alternatives.rivals):
+        _check_formula(other.formula, targets, columns)
+    for body in record.law.functions.values():
+        _check_formula(body, 1, columns)
+    summary(record)
+
+
+def _expected_shapes(record: Record) -> list[tuple[np.ndarray, tuple[int, ...]]]:
+    errors = record.law.uncertainty
+    count = len(record.law.names)
+    by_constant = [record.law.formula.constants, errors.std, errors.margin, errors.determined]
+    by_target = [record.quality.noise.level, record.quality.noise.floor, record.quality.size]
+    for run in record.dynamics.runs if record.dynamics else ():
+        by_target += [run.initial, run.rmse]
+    return [
+        (record.source.ranges, (len(record.source.symbols), 2)),
+        (errors.correlations, (count, count)),
+        *((array, (count,)) for array in by_constant),
+        *((array, (len(record.source.targets),)) for array in by_target),
+        *((r.covariance, (len(r.formula.constants),) * 2) for r in record.alternatives.rivals),
+    ]
+
+
+def _check_formula(formula: Formula, trees: int, columns: int) -> None:
+    counts = {VARIABLE: columns, CONSTANT: len(formula.constants), NUMBER: len(formula.numbers)}
+
+    def is_valid(op: int, arg: int) -> bool:
+        if op in counts:
+            return 0 <= arg < counts[op]
+        return op not in (POWER, SQRT) or abs(arg) <= MOST_EXPONENT
+
+    nodes = nodes_of(formula.tree)
+    if len(split(formula.tree)) != trees or not all(is_valid(op, arg) for op, arg in nodes):
+        raise ValueError("a formula is not well formed")
