@@ -1,32 +1,49 @@
 """An input between its samples, as a cubic on each leg."""
 
 from collections.abc import Callable, Sequence
+from math import factorial
+from typing import NamedTuple
 
 import numpy as np
+
+from jaxsr.data.steps import smooth_gaps, stretches
 
 _FIT = (1 - np.cos(np.pi * (np.arange(4) + 0.5) / 4)) / 2
 _CHECK = np.array([1e-6, 0.5, 1 - 1e-6])
 LEAST_LEGS, MOST_LEGS = 512, 100_000
 
 
-def is_stepped(values: np.ndarray) -> bool:
-    """Whether an input mostly keeps its value from one sample to the next."""
-    changes = np.diff(values[~np.isnan(values)]) != 0
-    return bool(2 * changes.sum() <= len(changes))
+class Signal(NamedTuple):
+    cubics: np.ndarray  # (times, 4), in the share of the interval that starts at each time
+    jumps: np.ndarray  # (times,): whether the input steps there
+    ways: set[str]  # how it was read: "constant", or "held", "spline" or both
 
 
-def through(t: np.ndarray, values: np.ndarray, held: bool) -> np.ndarray:
-    """Cubics through the values that are not NaN, as (times, 4). The ends are held."""
-    given, cubics = np.flatnonzero(~np.isnan(values)), np.zeros((len(t), 4))
+def read(t: np.ndarray, values: np.ndarray, hold: bool) -> Signal:
+    """One run's input from its values, of which NaN are not given. The ends are held."""
+    given = np.flatnonzero(~np.isnan(values))
     latest = np.maximum(np.searchsorted(given, np.arange(len(t)), "right") - 1, 0)
+    cubics = np.zeros((len(t), 4))
     cubics[:, 0] = values[given[latest]]
-    if not held and np.ptp(values[given]) > 0:
-        from scipy.interpolate import CubicSpline
+    changes = np.diff(values[given]) != 0
+    smooth = np.zeros_like(changes) if hold else smooth_gaps(t, values)
+    for first, last in stretches(smooth):
+        knots = given[first : last + 1]
+        cubics[knots[0] : knots[-1]] = _spline(t, values, knots)
+    jumps = np.zeros(len(t), bool)
+    jumps[given[1:]] = changes & ~smooth
+    ways = {way for way, used in (("held", jumps.any()), ("spline", smooth.any())) if used}
+    return Signal(cubics, jumps, ways or {"constant"})
 
-        spline, inner = CubicSpline(t[given], values[given]), np.arange(given[0], given[-1])
-        for power, factorial in enumerate((1, 1, 2, 6)):
-            cubics[inner, power] = spline(t[inner], power) * np.diff(t)[inner] ** power / factorial
-    return cubics
+
+def _spline(t: np.ndarray, values: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """The cubic spline through the knots, on each interval from the first knot to the last."""
+    from scipy.interpolate import CubicSpline
+
+    spline = CubicSpline(t[knots], values[knots])
+    starts = t[knots[0] : knots[-1]]
+    spans = np.diff(t[knots[0] : knots[-1] + 1])
+    return np.column_stack([spline(starts, n) * spans**n / factorial(n) for n in range(4)])
 
 
 def shortened(cubics: np.ndarray, start: np.ndarray, length: np.ndarray) -> np.ndarray:

@@ -1,50 +1,67 @@
-"""Any kind of table as named columns, and a column's cells as numbers."""
+"""Any kind of table as named columns, with an account of what was left out on the way."""
 
-import re
 from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxsr.errors import InputError
+from jaxsr.io.cells import Parsed, labels, numbers
 
-# What people and spreadsheets put in a cell that has no value.
-MISSING = frozenset(
-    {"", "-", "--", "—", "–", "?", "na", "n/a", "n.a.", "nan", "nat", "<na>", "nd", "n.d."}  # noqa: RUF001
-    | {"none", "null", "#n/a", "#div/0!", "#value!", "#num!", "#ref!"}
-)
+__all__ = ["Table", "as_array", "as_column", "as_table", "columns_of", "labels", "numbers"]
+
 MOST_ROWS, MOST_COLUMNS = 20_000_000, 10_000
-_TRUTH = {"true": 1.0, "false": 0.0}
-# A number with something that a number cannot have: a unit, a sign of a limit, digit groups.
-_ALMOST_A_NUMBER = re.compile(r"[<>~$€£(]?\s*[-+]?\d[\d.,' ]*(e[-+]?\d+)?\s*(%|\)| \S+)?", re.I)
 
 
-class NotNumbers(InputError):
-    """A column of something else altogether, such as names or dates."""
+class Table(dict[str, np.ndarray]):
+    """Columns of one length by name, which remember what their source held besides."""
 
-    def __init__(self, name: str, kind: str) -> None:
-        super().__init__(f"column {name!r} holds {kind}, not numbers")
-        self.kind = kind
+    def __init__(self, columns: Mapping[str, np.ndarray]) -> None:
+        super().__init__(columns)
+        source = columns if isinstance(columns, Table) else None
+        # How many lines of a file were no data, for each reason.
+        self.lines_left_out: dict[str, int] = dict(source.lines_left_out) if source else {}
+        # Why each column that is not here is not.
+        self.columns_left_out: dict[str, str] = dict(source.columns_left_out) if source else {}
+        # Each row's position in the user's table, if that is not its position here.
+        self.origins: np.ndarray | None = source.origins if source else None
+
+    def __or__(self, more: Any) -> "Table":  # type: ignore[override]
+        joined = Table(self)
+        joined.update(more)
+        return joined
+
+    def positions(self, rows: np.ndarray) -> np.ndarray:
+        """Where the rows with these indices are in the user's table, from 0."""
+        return rows if self.origins is None else self.origins[rows]
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """The rows with these indices, such as one group's."""
+        taken = self | {name: cells[rows] for name, cells in self.items()}
+        taken.origins = self.positions(rows)
+        return taken
 
 
-def columns_of(table: Any) -> dict[str, np.ndarray]:
+def as_table(source: Any, expected: object = "", sheet: str | None = None) -> Table:
+    """The columns of a file's path or of any table in memory.
+
+    In a file, the name of an `expected` column tells the header and the sheet from others.
+    """
+    if not isinstance(source, str | PathLike):
+        return columns_of(source)
+    # The readers import pandas, which a table in memory does not need.
+    from jaxsr.io.files import read_table
+
+    return read_table(Path(source), expected if isinstance(expected, str) else "", sheet)
+
+
+def columns_of(table: Any) -> Table:
     """The columns of a frame, a mapping or an array, whose own are called x0, x1, ..."""
     if len(shape := getattr(table, "shape", ())) == 2:
         check_shape(*shape)
-    if isinstance(table, Mapping):
-        pairs = list(table.items())
-    elif hasattr(table, "columns"):
-        pairs = [(name, table[name]) for name in table.columns]
-    elif getattr(getattr(table, "dtype", None), "names", None):
-        pairs = [(name, table[name]) for name in table.dtype.names]
-    else:
-        array = as_array("the table", table)
-        if array.ndim not in (1, 2):
-            raise InputError(
-                "the table must be a data frame, a mapping of names to columns or a 2-D array, "
-                f"not {type(table).__name__}" + f" of shape {array.shape}" * (array.ndim > 0)
-            )
-        pairs = [(f"x{i}", column) for i, column in enumerate(np.atleast_2d(array.T))]
+    pairs = _named_columns(table)
     check_shape(0, len(pairs))
     names = [str(name) for name, _ in pairs]
     if len(set(names)) < len(names):
@@ -53,7 +70,13 @@ def columns_of(table: Any) -> dict[str, np.ndarray]:
     for name, column in columns.items():
         if len(column) != (rows := len(columns[names[0]])):
             raise InputError(f"column {name!r} has {len(column)} rows but {names[0]!r} has {rows}")
-    return columns
+    if isinstance(table, Table):
+        return table | columns
+    found = Table(columns)
+    for name in getattr(getattr(table, "index", None), "names", ()):
+        if name is not None and str(name) not in found:
+            found.columns_left_out[str(name)] = "the frame's index"
+    return found
 
 
 def check_shape(rows: int, columns: int) -> None:
@@ -66,6 +89,9 @@ def as_array(what: str, cells: Any) -> np.ndarray:
     """An array in which a masked cell is empty."""
     if np.ma.isMaskedArray(cells):
         return np.where(np.ma.getmaskarray(cells), None, cells.data)  # type: ignore[call-overload]
+    if hasattr(cells, "dictionary_decode") or hasattr(cells, "combine_chunks"):
+        # Arrow's own conversion fills the empty cells of a categorical column with a category.
+        cells = cells.to_pandas()
     try:
         return np.asarray(cells)
     except ValueError:
@@ -74,6 +100,8 @@ def as_array(what: str, cells: Any) -> np.ndarray:
 
 def as_column(what: str, cells: Any) -> np.ndarray:
     """One value for each row."""
+    if isinstance(cells, Parsed) and cells.ndim == 1:
+        return cells
     array = as_array(what, cells)
     if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
         raise InputError(f"{what} must have one value a row, but has the shape {array.shape}")
@@ -81,55 +109,19 @@ def as_column(what: str, cells: Any) -> np.ndarray:
     return array.ravel()
 
 
-def numbers(name: str, cells: np.ndarray) -> np.ndarray:
-    """A column as float64, with NaN for an empty cell."""
-    if cells.dtype.kind in "biuf":
-        return cells.astype(np.float64)
-    if cells.dtype.kind in "cmM":
-        raise NotNumbers(name, "complex values" if cells.dtype.kind == "c" else "dates or times")
-    texts = [str(cell).strip() for cell in cells.tolist()]
-    values = {text: _number(text) for text in set(texts)}
-    strays = [row for row, text in enumerate(texts) if values[text] is None]
-    if not strays:
-        return np.array([values[text] for text in texts], np.float64)
-    numeric = sum(value is not None and value == value for value in map(values.get, texts))
-    almost = sum(bool(_ALMOST_A_NUMBER.fullmatch(texts[row])) for row in strays)
-    if numeric + almost < len(strays) - almost:
-        raise NotNumbers(name, "text")
-    raise InputError(
-        f"column {name!r} has {texts[strays[0]]!r} in data row {strays[0] + 1}, which is not a "
-        "number; correct or empty that cell, or leave the column out of the features"
-    )
-
-
-def labels(name: str, cells: np.ndarray, rows: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """The different labels on some rows, in the order they appear, and each row's place among them.
-
-    A label written only on the first of its rows, as spreadsheets have it, counts for those below.
-    """
-    texts = np.array(
-        [
-            str(int(c) if isinstance(c, float) and c.is_integer() else c).strip()
-            for c in cells.tolist()
-        ]
-    )
-    written = ~np.isin(np.char.lower(texts), ["", "nan", "none", "<na>", "nat"])
-    if not written.all():
-        if not written[: rows[0] + 1].any() or len({*texts[written]}) < written.sum():
-            if (empty := rows[~written[rows]]).size:
-                raise InputError(f"column {name!r} is empty in data row {empty[0] + 1}")
-        else:
-            texts = texts[np.maximum.accumulate(np.arange(len(texts)) * written)]
-    names, firsts, places = np.unique(texts[rows], return_index=True, return_inverse=True)
-    return names[np.argsort(firsts)].tolist(), np.argsort(np.argsort(firsts))[places]
-
-
-def _number(text: str) -> float | None:
-    text = text.lower().replace("\N{MINUS SIGN}", "-")
-    if text in MISSING:
-        return np.nan
-    try:
-        # Python would read the label 1_2 as twelve.
-        return None if "_" in text else float(text)
-    except ValueError:
-        return _TRUTH.get(text)
+def _named_columns(table: Any) -> list[tuple[object, Any]]:
+    if isinstance(table, Mapping):
+        return list(table.items())
+    if hasattr(table, "column_names"):  # Arrow, whose `columns` are the data
+        return list(zip(table.column_names, table.columns, strict=True))
+    if hasattr(table, "columns"):
+        return [(name, table[name]) for name in table.columns]
+    if getattr(getattr(table, "dtype", None), "names", None):
+        return [(name, table[name]) for name in table.dtype.names]
+    array = as_array("the table", table)
+    if array.ndim not in (1, 2):
+        raise InputError(
+            "the table must be a data frame, a mapping of names to columns or a 2-D array, "
+            f"not {type(table).__name__}" + f" of shape {array.shape}" * (array.ndim > 0)
+        )
+    return [(f"x{i}", column) for i, column in enumerate(np.atleast_2d(array.T))]

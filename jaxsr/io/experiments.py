@@ -1,7 +1,7 @@
 """A table of measurements over time as runs, with an account of what was left out."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -10,11 +10,13 @@ import numpy as np
 from jaxsr.data.runs import Runs
 from jaxsr.errors import InputError
 from jaxsr.expressions.template import Template
-from jaxsr.io.columns import NotNumbers, as_array, columns_of, numbers
+from jaxsr.io.cells import NotNumbers, measurements, numbers
+from jaxsr.io.columns import as_array, columns_of
+from jaxsr.io.counters import COUNTS_ROWS, counts_rows
 from jaxsr.io.formulas import parse_system
 from jaxsr.io.names import find, listed, symbols
-from jaxsr.io.selection import FEWEST_ROWS, NOISES, check_sizes
-from jaxsr.io.timelines import input_cubics, timeline, with_starts
+from jaxsr.io.selection import FEWEST_ROWS, NOISES, check_sizes, not_detected
+from jaxsr.io.timelines import read_inputs, timeline, with_starts
 
 MOST_STATES, MOST_INPUTS = 24, 24
 
@@ -42,6 +44,12 @@ class Experiments:
     columns_left_out: dict[str, str]
     units: dict[str, Any] | None = None  # of the time, the states and the inputs
     guesses: Any = None
+    # The rest describes the user's table, and is empty for runs that were made from arrays.
+    rows: np.ndarray | None = None  # the position there of each row of `runs.Y`, from 0
+    censored: np.ndarray | None = None  # int8 like `runs.Y`: -1 below that limit, +1 above it
+    lines_left_out: dict[str, int] = field(default_factory=dict)  # of a file, by reason
+    empty_cells: dict[str, int] = field(default_factory=dict)  # that say <LOD or n.d., by column
+    readings: dict[str, str] = field(default_factory=dict)  # of each input, between its samples
 
 
 def select_runs(
@@ -63,12 +71,12 @@ def select_runs(
     inputs += [name for name in hold if name not in inputs]
     texts = _equations(formula, states, columns)
     errors = _sigma_columns(sigma, columns)
-    left_out: dict[str, str] = {}
+    left_out = dict(columns.columns_left_out)
     if states is None:
         roles = {time, experiment, *inputs, *errors}
-        states = [*texts] or [
-            n for n in columns if n not in roles and _varies(n, columns, left_out)
-        ]
+        states = [*texts] or _default_states(
+            {name: cells for name, cells in columns.items() if name not in roles}, left_out
+        )
     states = listed(states, columns)
     _check_roles(time, experiment, states, inputs, texts)
     names = symbols(columns)
@@ -76,11 +84,12 @@ def select_runs(
     inputs, named = used[len(states) :], used[len(states) + len(inputs) :]
 
     line = timeline(columns, time, experiment)
-    Y = np.column_stack([numbers(name, columns[name]) for name in states])
+    measured = [measurements(name, columns[name]) for name in states]
+    Y = np.column_stack([state.values for state in measured])
     Y[~np.isfinite(Y)] = np.nan
     given = _sigmas(sigma, states, columns, Y)
     line, known = with_starts(line, initial, time, experiment, states)
-    cubics, jumps = input_cubics(columns, inputs, hold, line)
+    cubics, jumps, readings = read_inputs(columns, inputs, hold, line)
     if not texts:
         for place in reversed(range(len(inputs))):
             if np.ptp(cubics[:, place, 0]) == 0 and inputs[place] not in named:
@@ -119,18 +128,31 @@ def select_runs(
         "given" if given is not None else sigma,
         len(Y) - len(rows),
         left_out,
+        rows=columns.positions(rows),
+        censored=np.column_stack([state.censored for state in measured])[rows],
+        lines_left_out=columns.lines_left_out,
+        empty_cells=not_detected({n: columns[n] for n in (*states, *inputs) if n != time}),
+        readings={name: readings[name] for name in inputs},
     )
 
 
-def _varies(name: str, columns: dict[str, np.ndarray], left_out: dict[str, str]) -> bool:
-    try:
-        values = numbers(name, columns[name])
-    except NotNumbers as error:
-        left_out[name] = error.kind
-        return False
-    if len(np.unique(values[np.isfinite(values)])) < 2:
-        left_out[name] = "constant"
-    return name not in left_out
+def _default_states(columns: dict[str, np.ndarray], left_out: dict[str, str]) -> list[str]:
+    """The columns of numbers that vary, but for those that only count rows."""
+    varying = {}
+    for name, cells in columns.items():
+        try:
+            values = measurements(name, cells).values
+        except NotNumbers as error:
+            left_out[name] = error.kind
+            continue
+        if len(np.unique(values[np.isfinite(values)])) < 2:
+            left_out[name] = "constant"
+        else:
+            varying[name] = values
+    counters = [name for name, values in varying.items() if counts_rows(name, values)]
+    if len(counters) < len(varying):
+        left_out |= dict.fromkeys(counters, COUNTS_ROWS)
+    return [name for name in varying if name not in left_out]
 
 
 def _equations(formula: Any, states: Any, columns: dict[str, np.ndarray]) -> dict[str, str]:

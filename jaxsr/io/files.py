@@ -13,7 +13,8 @@ import pandas as pd
 from bs4.dammit import UnicodeDammit
 
 from jaxsr.errors import InputError
-from jaxsr.io.columns import MISSING, check_shape, columns_of
+from jaxsr.io.cells import MISSING
+from jaxsr.io.columns import Table, check_shape, columns_of
 from jaxsr.io.names import matches
 from jaxsr.io.workbooks import sheet_text
 
@@ -34,7 +35,7 @@ class _Layout(NamedTuple):
     body: int  # the lines before the first row of data
 
 
-def read_table(path: Path, expected: str, sheet: str | None = None) -> dict[str, np.ndarray]:
+def read_table(path: Path, expected: str, sheet: str | None = None) -> Table:
     """The columns of a file. An `expected` name tells the header from other lines."""
     text: str | None
     suffix, separators = path.suffix.lower(), _SEPARATORS
@@ -70,7 +71,7 @@ def read_table(path: Path, expected: str, sheet: str | None = None) -> dict[str,
         ) from None
 
 
-def _parquet(path: Path) -> dict[str, np.ndarray]:
+def _parquet(path: Path) -> Table:
     from pyarrow import ArrowException, parquet
 
     try:
@@ -108,7 +109,7 @@ def _layout(lines: list[str], separator: str, expected: str) -> _Layout:
     return _Layout(numbers if fits else 0, separator, header, body)
 
 
-def _columns(lines: list[str], layout: _Layout) -> dict[str, np.ndarray]:
+def _columns(lines: list[str], layout: _Layout) -> Table:
     header, separator = layout.header, layout.separator
     # Blank lines stand in for those above, so that the parser's messages count lines as editors do.
     body = "\n" * layout.body + "".join(
@@ -130,7 +131,7 @@ def _columns(lines: list[str], layout: _Layout) -> dict[str, np.ndarray]:
     columns = {place: frame[place].to_numpy() for place in frame}
     _refuse_summaries(frame)
     _settle_decimal_mark(columns, separator, body)
-    table = {}
+    table = Table({})
     for place, cells in columns.items():
         name = " ".join(header[place].split()) if place < len(header) else ""
         if name in table:

@@ -1,7 +1,7 @@
 """Which rows and columns of a table a search gets, and an account of the rest."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -9,7 +9,9 @@ import numpy as np
 
 from jaxsr.errors import InputError, unknown
 from jaxsr.expressions.template import Template
-from jaxsr.io.columns import NotNumbers, as_column, columns_of, numbers
+from jaxsr.io.cells import NotNumbers, measurements, numbers
+from jaxsr.io.columns import Table, as_column, columns_of
+from jaxsr.io.counters import COUNTS_ROWS, counts_rows
 from jaxsr.io.formulas import parse
 from jaxsr.io.names import find, listed, symbols, unused
 
@@ -36,6 +38,12 @@ class Selection:
     units: dict[str, Any] | None = None  # of the target and the features
     shapes: dict[str, Any] | None = None  # the keywords of `Shapes`
     guesses: Any = None
+    # The rest describes the user's table, and is empty for a selection that was made from arrays.
+    rows: np.ndarray | None = None  # the position there of each row of y, from 0
+    censored: np.ndarray | None = None  # int8 like y: -1 below the limit in y, +1 above, 0 measured
+    lines_left_out: dict[str, int] = field(default_factory=dict)  # of a file, by reason
+    empty_cells: dict[str, int] = field(default_factory=dict)  # that say <LOD or n.d., by column
+    counters: dict[str, np.ndarray] = field(default_factory=dict)  # left out as they count rows
 
 
 def select(
@@ -55,64 +63,119 @@ def select(
     if not columns:
         raise InputError("the table has no columns")
     rows = len(next(iter(columns.values())))
-    target, y = _column(target, "target", columns, rows)
+    target, cells = _column(target, "target", columns, rows)
+    y, censored, _ = measurements(target, cells)
     roles = {target: y}
     if isinstance(sigma, str):
         sigma = sigma if sigma in NOISES else find(sigma, [*NOISES, *columns])
     if sigma is not None and not (isinstance(sigma, str) and sigma in NOISES):
         sigma = np.full(rows, sigma) if isinstance(sigma, Real) else sigma
-        name, sigma = _column(sigma, "sigma", columns, rows)
+        name, sigma_cells = _column(sigma, "sigma", columns, rows)
         if name == target:
             raise InputError(f"column {name!r} is the target, so it cannot be sigma")
-        roles[name] = sigma
-    offered, template = _offered(columns, features, roles | dict.fromkeys(others, y)), None
+        sigma = roles[name] = numbers(name, sigma_cells)
+    offered = _offered(columns, features, {*roles, *others})
     names = symbols([*offered, target] if target in columns else offered)
+    template = None
     if formula is not None:
         if features is not None:
             raise InputError("give features or a formula, which names its own columns, not both")
         template, features = parse(formula, names, target)
-    wanted = offered if template is None else features or ()
 
-    kept, left_out = {}, {}
+    left_out = dict(columns.columns_left_out)
     usable = np.logical_and.reduce([np.isfinite(values) for values in roles.values()])
-    for name in wanted:
-        try:
-            values = numbers(name, columns[name])
-        except NotNumbers as error:
-            if features is not None:
-                raise
-            left_out[name] = error.kind
-            continue
-        present = values[usable & np.isfinite(values)]
-        if features is None and len(present) < usable.sum() / 2:
-            left_out[name] = "mostly empty"
-        elif template is None and len(present) and np.ptp(present) == 0:
-            left_out[name] = "constant"
-        else:
-            kept[name] = values
+    counters = {}
+    if template is not None:
+        kept = {name: numbers(name, columns[name]) for name in features or ()}
+    else:
+        kept = _informative(columns, offered, usable, features is not None, left_out)
+    if features is None:
+        counters = {name: values for name, values in kept.items() if counts_rows(name, values)}
+        if len(counters) == len(kept):
+            counters = {}
+        kept = {name: values for name, values in kept.items() if name not in counters}
+        left_out |= dict.fromkeys(counters, COUNTS_ROWS)
     usable = np.logical_and.reduce([usable, *map(np.isfinite, kept.values())])
     _check_rows(int(usable.sum()), rows, roles | kept)
 
-    distinct: dict[str, np.ndarray] = {}
-    for name, values in kept.items():
-        values = values[usable]
-        twin = next(
-            (n for n, v in distinct.items() if v[0] == values[0] and (v == values).all()), None
-        )
-        if template is not None or (twin is None and np.ptp(values) > 0):
-            distinct[name] = values
-        else:
-            left_out[name] = "constant" if twin is None else f"same as {twin}"
-    y = y[usable]
+    used = {name: values[usable] for name, values in kept.items()}
+    if template is None:
+        used = _distinct(used, left_out)
     if isinstance(sigma, np.ndarray):
         if (sigma[usable] <= 0).any():
             row = np.argmax(usable & (sigma <= 0))
             raise InputError(f"sigma must be positive, but is {sigma[row]:g} in data row {row + 1}")
         sigma = sigma[usable]
-    _check_columns(target, y, distinct, left_out)
-    X = np.array(list(distinct.values())).reshape(len(distinct), len(y))
-    used = {name: names[name] for name in distinct}
-    return Selection(target, used, X, y, sigma, offered, rows - len(y), left_out, template)
+    y = y[usable]
+    _check_columns(target, y, used, left_out)
+    return Selection(
+        target,
+        {name: names[name] for name in used},
+        np.array(list(used.values())).reshape(len(used), len(y)),
+        y,
+        sigma,
+        offered,
+        rows - len(y),
+        left_out,
+        template,
+        rows=columns.positions(np.flatnonzero(usable)),
+        censored=censored[usable],
+        lines_left_out=columns.lines_left_out,
+        empty_cells=not_detected({target: cells} | {name: columns[name] for name in kept}),
+        counters={
+            name: values[usable]
+            for name, values in counters.items()
+            if np.isfinite(values[usable]).all()
+        },
+    )
+
+
+def not_detected(columns: Mapping[str, np.ndarray]) -> dict[str, int]:
+    """How many cells say `<LOD`, `n.d.` or the like, in each column that has any."""
+    texts = {name: cells for name, cells in columns.items() if cells.dtype.kind in "OUT"}
+    counts = {name: measurements(name, cells).not_detected for name, cells in texts.items()}
+    return {name: count for name, count in counts.items() if count}
+
+
+def _informative(
+    columns: Table,
+    offered: Sequence[str],
+    usable: np.ndarray,
+    named: bool,
+    left_out: dict[str, str],
+) -> dict[str, np.ndarray]:
+    """The offered columns of numbers that vary. Those that the user `named` must be numbers."""
+    kept = {}
+    for name in offered:
+        try:
+            values = numbers(name, columns[name])
+        except NotNumbers as error:
+            if named:
+                raise
+            left_out[name] = error.kind
+            continue
+        present = values[usable & np.isfinite(values)]
+        if not named and len(present) < usable.sum() / 2:
+            left_out[name] = "mostly empty"
+        elif len(present) and np.ptp(present) == 0:
+            left_out[name] = "constant"
+        else:
+            kept[name] = values
+    return kept
+
+
+def _distinct(features: dict[str, np.ndarray], left_out: dict[str, str]) -> dict[str, np.ndarray]:
+    """The features that vary on the rows in use, and repeat no earlier one."""
+    distinct: dict[str, np.ndarray] = {}
+    for name, values in features.items():
+        twin = next(
+            (n for n, v in distinct.items() if v[0] == values[0] and (v == values).all()), None
+        )
+        if twin is None and np.ptp(values) > 0:
+            distinct[name] = values
+        else:
+            left_out[name] = "constant" if twin is None else f"same as {twin}"
+    return distinct
 
 
 def read_shapes(shapes: Any, features: list[str]) -> dict[str, Any] | None:
@@ -132,24 +195,21 @@ def read_shapes(shapes: Any, features: list[str]) -> dict[str, Any] | None:
     return found if any(found.values()) else None
 
 
-def _column(given: Any, role: str, columns: dict[str, np.ndarray], rows: int) -> tuple[str, Any]:
-    """The name and values of a column that is given by its name or by its values."""
+def _column(given: Any, role: str, columns: Table, rows: int) -> tuple[str, np.ndarray]:
+    """The name and cells of a column that is given by its name or by its values."""
     if isinstance(given, str | int):
         name = find(str(given), columns)
-        return name, numbers(name, columns[name])
+        return name, columns[name]
     cells = as_column(f"the {role}", given)
     if len(cells) != rows:
         raise InputError(f"the {role} has {len(cells)} values but the table has {rows} rows")
     name = str(getattr(given, "name", None) or ("y" if role == "target" else role))
-    values = numbers(name, cells)
     # `discover(frame, frame["rate"])` must not explain the rate by itself.
     itself = name in columns and columns[name].astype(str).tolist() == cells.astype(str).tolist()
-    return name if itself else unused(name, columns), values
+    return name if itself else unused(name, columns), cells
 
 
-def _offered(
-    columns: dict[str, np.ndarray], features: Iterable[str] | None, roles: dict[str, np.ndarray]
-) -> tuple[str, ...]:
+def _offered(columns: Table, features: Iterable[str] | None, roles: set[str]) -> tuple[str, ...]:
     if features is None:
         return tuple(name for name in columns if name not in roles)
     offered = tuple(listed(features, columns))

@@ -9,7 +9,8 @@ import numpy as np
 
 from jaxsr.data import signals
 from jaxsr.errors import InputError
-from jaxsr.io.columns import columns_of, labels, numbers
+from jaxsr.io.cells import labels, numbers
+from jaxsr.io.columns import columns_of
 from jaxsr.io.names import matches
 
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
@@ -23,6 +24,7 @@ class Timeline(NamedTuple):
     t: np.ndarray  # of each node
     run: np.ndarray
     names: list[str]
+    time: str = ""  # the column's name
 
 
 def timeline(columns: dict[str, np.ndarray], time: str, experiment: str | None) -> Timeline:
@@ -50,25 +52,51 @@ def timeline(columns: dict[str, np.ndarray], time: str, experiment: str | None) 
             f"{t[rows[place]]:g} to {t[rows[place + 1]]:g}{hint}"
         )
     new = np.append(True, ~same | (steps > 0))
-    return Timeline(rows, np.cumsum(new) - 1, t[rows][new], run[new], names)
+    return Timeline(rows, np.cumsum(new) - 1, t[rows][new], run[new], names, time)
+
+
+class Inputs(NamedTuple):
+    cubics: np.ndarray  # (nodes, inputs, 4), on the interval that starts at each node
+    jumps: np.ndarray  # (nodes,): whether an input steps there
+    readings: dict[str, str]  # "constant", "held", "spline", or several, as in "held and spline"
+
+
+def read_inputs(
+    columns: Mapping[str, np.ndarray], inputs: list[str], hold: Iterable[str], line: Timeline
+) -> Inputs:
+    """Each input between its samples, and how it was read there."""
+    cubics = np.zeros((len(line.t), len(inputs), 4))
+    jumps = np.zeros(len(line.t), bool)
+    readings = {}
+    edges = np.flatnonzero(np.diff(line.run, prepend=-1, append=-1))
+    for place, name in enumerate(inputs):
+        values = _at_nodes(name, columns[name], line)
+        ways: set[str] = set()
+        for run, (first, end) in enumerate(pairwise(edges)):
+            if np.isnan(values[first:end]).all():
+                raise InputError(f"the input {name!r} has no value in run {line.names[run]!r}")
+            signal = signals.read(line.t[first:end], values[first:end], name in hold)
+            cubics[first:end, place] = signal.cubics
+            jumps[first:end] |= signal.jumps
+            ways |= signal.ways
+        readings[name] = " and ".join(sorted(ways))
+    return Inputs(cubics, jumps, readings)
 
 
 def input_cubics(
-    columns: dict[str, np.ndarray], inputs: list[str], hold: Iterable[str], line: Timeline
+    columns: Mapping[str, np.ndarray], inputs: list[str], hold: Iterable[str], line: Timeline
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each input on each leg, as (nodes, inputs, 4), and the nodes at which one steps."""
-    cubics, jumps = np.zeros((len(line.t), len(inputs), 4)), np.zeros(len(line.t), bool)
-    edges = np.flatnonzero(np.diff(line.run, prepend=-1, append=-1))
-    for place, name in enumerate(inputs):
-        cells, values = numbers(name, columns[name])[line.rows], np.full(len(line.t), np.nan)
-        values[line.node[np.isfinite(cells)]] = cells[np.isfinite(cells)]
-        for run, (a, b) in enumerate(pairwise(edges)):
-            if np.isnan(values[a:b]).all():
-                raise InputError(f"the input {name!r} has no value in run {line.names[run]!r}")
-            held = name in hold or signals.is_stepped(values[a:b])
-            cubics[a:b, place] = signals.through(line.t[a:b], values[a:b], held)
-            jumps[a + 1 : b] |= held & (np.diff(cubics[a:b, place, 0]) != 0)
-    return cubics, jumps
+    return read_inputs(columns, inputs, hold, line)[:2]
+
+
+def _at_nodes(name: str, cells: np.ndarray, line: Timeline) -> np.ndarray:
+    """An input's value at each node, or NaN. The time as an input is known at every one."""
+    if name == line.time:
+        return line.t
+    given = numbers(name, cells)[line.rows]
+    values = np.full(len(line.t), np.nan)
+    values[line.node[np.isfinite(given)]] = given[np.isfinite(given)]
+    return values
 
 
 def _times(name: str, cells: np.ndarray) -> np.ndarray:
