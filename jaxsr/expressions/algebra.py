@@ -4,7 +4,7 @@ Unlike SymPy this remembers which numbers were fitted and never multiplies a bra
 and it is quick enough to run on a whole front, or on every round of a search.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxsr.expressions.operators import (
     ADD,
@@ -22,6 +22,8 @@ from jaxsr.expressions.postfix import Formula, fold
 
 
 class Number(NamedTuple):
+    """A number that remembers whether it was fitted. An inexact power counts as fitted too."""
+
     value: float
     fitted: bool = False
 
@@ -38,6 +40,7 @@ class Number(NamedTuple):
 
     @property
     def whole(self) -> bool:
+        """Whether it is an integer by construction, and not by the chance of a fit."""
         return not self.fitted and self.value == round(self.value)
 
 
@@ -49,29 +52,34 @@ class Base(NamedTuple):
     operands: tuple["Sum", ...] = ()
 
 
+Factors = tuple[tuple[Base, Number], ...]  # each base with its exponent, in sorted order
+
+
 class Term(NamedTuple):
+    """A coefficient times a product of powers."""
+
     coefficient: Number
-    factors: tuple[tuple[Base, Number], ...] = ()  # each with its exponent, in sorted order
+    factors: Factors = ()
 
 
 Sum = tuple[Term, ...]
 
-ONE, MINUS_ONE = Number(1.0), Number(-1.0)
+ONE = Number(1.0)
+MINUS_ONE = Number(-1.0)
 
 
 def read(formula: Formula) -> Sum:
     """A tree as a sum of terms."""
 
-    def visit(op: int, arg: int, operands: list[Any]) -> Sum:
-        if op in (CONSTANT, INTEGER):
-            return (
-                Term(
-                    Number(float(formula.constants[arg]) if op == CONSTANT else arg, op == CONSTANT)
-                ),
-            )
+    def visit(op: int, arg: int, operands: list[Sum]) -> Sum:
+        if op == CONSTANT:
+            return (Term(Number(float(formula.constants[arg]), fitted=True)),)
+        if op == INTEGER:
+            return (Term(Number(arg)),)
         if op == VARIABLE:
             return (Term(ONE, ((Base(op, arg), ONE),)),)
-        a, b = operands[0], operands[-1]
+        a = operands[0]
+        b = operands[-1]
         if op in (ADD, SUBTRACT):
             return add(*a, *(b if op == ADD else scale(b, Term(MINUS_ONE))))
         if op in (MULTIPLY, DIVIDE):
@@ -87,7 +95,7 @@ def read(formula: Formula) -> Sum:
 
 def add(*terms: Term) -> Sum:
     """A sum with like terms merged."""
-    merged: dict[Any, Number] = {}
+    merged: dict[Factors, Number] = {}
     for coefficient, factors in terms:
         merged[factors] = merged[factors].plus(coefficient) if factors in merged else coefficient
     kept = tuple(Term(c, factors) for factors, c in sorted(merged.items()) if c.value != 0)
@@ -109,7 +117,10 @@ def scale(terms: Sum, by: Term) -> Sum:
 
 
 def power(terms: Sum, exponent: Number) -> Term:
-    """Only a whole exponent is spread over a product, as `sqrt(a*b)` allows negative factors."""
+    """A sum raised to a power.
+
+    Only a whole exponent is spread over a product, as `sqrt(a*b)` allows negative factors.
+    """
     (coefficient, factors), *others = terms
     simple = coefficient.value > 0 and len(factors) <= 1 and all(e == ONE for _, e in factors)
     if others or coefficient.value == 0 or not (exponent.whole or simple):

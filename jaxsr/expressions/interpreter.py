@@ -1,27 +1,32 @@
-"""One tree on a block of rows: every node's value, and the output's slope at every node."""
+"""Evaluate a tree on a block of rows, and differentiate it in reverse mode.
+
+The forward sweep writes each node's value on a tape. The reverse sweep writes each node's adjoint,
+the derivative of its tree's output with respect to that node, on a second tape.
+"""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxsr.expressions.links import Links, last_before, link
 from jaxsr.expressions.loops import gather, indices, put, take
-from jaxsr.expressions.operators import ARITY, CONSTANT, OPERATORS, PAD, VARIABLE
+from jaxsr.expressions.operators import ARITY, CONSTANT, OPERATORS, PAD, VARIABLE, Derivative
 from jaxsr.expressions.postfix import Tree
 
 Tape = Float[Array, "nodes rows"]
 
-_SLOPES = [slope for operator in OPERATORS for slope in operator.slopes]
-_FIRST_SLOPE = (np.cumsum(ARITY) - ARITY).astype(np.int32)
+# All operators' derivatives in one list, and where each operator's begin in it.
+_DERIVATIVES = [derivative for operator in OPERATORS for derivative in operator.derivatives]
+_FIRST_DERIVATIVE = (np.cumsum(ARITY) - ARITY).astype(np.int32)
 
 
 def blank_tape(tree: Tree, X: Float[Array, "columns rows"]) -> Tape:
-    """Room for a sweep. Loops pass one tape round, as clearing it costs as much as a sweep."""
+    """A tape of zeros. Loops reuse one tape, since clearing it costs as much as a sweep."""
     return jnp.zeros((len(tree.op), X.shape[1]), X.dtype)
 
 
@@ -40,7 +45,9 @@ def forward(
             return take(X, n)
         if ARITY[code] == 0:
             return jnp.full(X.shape[1], take(constants, n) if code == CONSTANT else n, X.dtype)
-        return OPERATORS[code].apply(jnp, take(tape, take(links.first, i)), take(tape, i - 1), n)
+        a = take(tape, take(links.first, i))
+        b = take(tape, i - 1)
+        return OPERATORS[code].apply(jnp, a, b, n)
 
     branches = [partial(branch, code) for code in range(PAD + 1, len(OPERATORS))]
 
@@ -51,42 +58,46 @@ def forward(
 
 
 class Route(NamedTuple):
-    """The way that a reverse sweep takes, which does not depend on the constants."""
+    """The order of a reverse sweep, which does not depend on the constants."""
 
-    top: Int[Array, ""]
+    top: Int[Array, ""]  # the first node to visit
     below: Int[Array, " nodes"]  # the next node to visit; -1 ends the sweep
-    slope: Int[Array, " nodes"]  # which of its parent's slopes a node pulls with; 0 for a root
+    derivative: Int[Array, " nodes"]  # 1 + the place of d(parent)/d(node) in the list; 0 for a root
 
 
-def route(tree: Tree, links: Links, wanted: Any = True) -> Route:
+def route(tree: Tree, links: Links, wanted: Bool[Array, " nodes"] | bool = True) -> Route:
     """Plan a sweep over the `wanted` nodes, which must include their own ancestors."""
     here = indices(len(tree.op))
     visited = wanted & (here < links.length)
-    slope = gather(_FIRST_SLOPE, gather(tree.op, links.parent))
-    slope += here != gather(links.first, links.parent)
+    of_first_operand = gather(_FIRST_DERIVATIVE, gather(tree.op, links.parent))
+    is_second_operand = here != gather(links.first, links.parent)
+    derivative = of_first_operand + is_second_operand
     top = jnp.max(jnp.where(visited, here, -1))
-    return Route(top, last_before(visited), jnp.where(links.root, 0, slope + 1))
+    return Route(top, last_before(visited), jnp.where(links.root, 0, derivative + 1))
 
 
 def reverse(tree: Tree, links: Links, way: Route, values: Tape, tape: Tape) -> Tape:
-    """Write d(its tree's output)/d(node) on the tape.
+    """Write each visited node's adjoint on the tape, given the forward sweep's `values`.
 
-    Each node pulls from its parent: pushing to two children would make XLA copy the tape.
+    Each node reads its parent's adjoint: writing to two children would make XLA copy the tape.
     """
 
-    def pull(slope: Callable[..., Any], tape: Tape, up: Array) -> Array:
-        a, b = take(values, take(links.first, up)), take(values, up - 1)
-        return take(tape, up) * slope(jnp, a, b, take(tree.arg, up), take(values, up))
+    def chain_rule(derivative: Derivative, tape: Tape, parent: Array) -> Array:
+        a = take(values, take(links.first, parent))
+        b = take(values, parent - 1)
+        above = take(tape, parent)
+        return above * derivative(jnp, a, b, take(tree.arg, parent), take(values, parent))
 
-    branches: list[Callable[..., Array]] = [lambda tape, up: jnp.ones_like(tape[0])]
-    branches += [partial(pull, slope) for slope in _SLOPES]
+    branches: list[Callable[..., Array]] = [lambda tape, parent: jnp.ones_like(tape[0])]
+    branches += [partial(chain_rule, derivative) for derivative in _DERIVATIVES]
 
     def visit(state: tuple[Array, Tape]) -> tuple[Array, Tape]:
         i, tape = state
-        adjoint = lax.switch(take(way.slope, i), branches, tape, take(links.parent, i))
+        adjoint = lax.switch(take(way.derivative, i), branches, tape, take(links.parent, i))
         return take(way.below, i), put(tape, i, adjoint)
 
-    return lax.while_loop(lambda state: state[0] >= 0, visit, (way.top, tape))[1]
+    _, adjoints = lax.while_loop(lambda state: state[0] >= 0, visit, (way.top, tape))
+    return adjoints
 
 
 def outputs(links: Links, values: Tape, trees: int) -> Float[Array, "trees rows"]:

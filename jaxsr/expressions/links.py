@@ -1,4 +1,4 @@
-"""Who is whose operand in a postfix array, worked out once for all the sweeps over a tree."""
+"""Each node's parent, operands and subtree in a postfix array, found once for all its sweeps."""
 
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ from jaxsr.expressions.postfix import Tree
 
 
 class Links(NamedTuple):
+    """The structure that a postfix array leaves implicit, as places in that array."""
+
     length: Int[Array, ""]  # the nodes in use
     start: Int[Array, " nodes"]  # where the node's subtree begins
     first: Int[Array, " nodes"]  # its first operand; the last is always the node before it
@@ -23,10 +25,16 @@ class Links(NamedTuple):
 def link(tree: Tree) -> Links:
     """Read the links off the height that an evaluation stack would have after each node."""
     size = len(tree.op)
-    here, used, arity = indices(size), tree.op != PAD, gather(ARITY, tree.op)
+    here = indices(size)
+    used = tree.op != PAD
+    arity = gather(ARITY, tree.op)
     height = running_sum(1 - arity)
-    other, later = here[:, None], here[:, None] > here
+    # In these matrices a column is a node, and a row is another that it is compared with.
+    other = here[:, None]
+    later = here[:, None] > here
+    # A subtree begins after the last earlier node that left the stack lower.
     start = jnp.max(jnp.where(~later & (height[:, None] < height), other + 1, 0), axis=0)
+    # The parent is the first later node that leaves the stack no higher.
     parent = jnp.min(jnp.where(later & (height[:, None] <= height), other, size), axis=0)
     root = used & (parent == size)
     return Links(

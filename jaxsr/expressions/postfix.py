@@ -5,10 +5,11 @@ In postfix a subtree is a slice that ends at its root, and several trees simply 
 
 from collections.abc import Callable, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from jaxsr.expressions.arrays import HostOrTraced, Namespace, Value
 from jaxsr.expressions.operators import (
     CODE,
     CONSTANT,
@@ -21,14 +22,15 @@ from jaxsr.expressions.operators import (
     VARIABLE,
 )
 
-Node = tuple[int, int]
+Node = tuple[int, int]  # an operator's code, and its argument
+Folded = TypeVar("Folded")
 
 
 class Tree(NamedTuple):
     """One or several trees: each node's operator and argument, as NumPy or JAX arrays."""
 
-    op: Any
-    arg: Any
+    op: HostOrTraced
+    arg: HostOrTraced
 
 
 def node(word: str) -> Node:
@@ -61,9 +63,9 @@ def stack(trees: Sequence[Tree]) -> Tree:
     return Tree(np.stack([tree.op for tree in trees]), np.stack([tree.arg for tree in trees]))
 
 
-def fold(tree: Tree, visit: Callable[[int, int, list[Any]], Any]) -> list[Any]:
+def fold(tree: Tree, visit: Callable[[int, int, list[Folded]], Folded]) -> list[Folded]:
     """Call `visit(op, arg, operands)` from the leaves up, and return each root's result."""
-    pending: list[Any] = []
+    pending: list[Folded] = []
     for op, arg in zip(tree.op.tolist(), tree.arg.tolist(), strict=True):
         if op == PAD:
             break
@@ -76,16 +78,19 @@ def fold(tree: Tree, visit: Callable[[int, int, list[Any]], Any]) -> list[Any]:
 
 def compute(
     tree: Tree,
-    constants: Any,
-    columns: Any,
-    xp: Any = np,
-    integer: Callable[[int], Any] = float,
-    numbers: Any = (),
-) -> list[Any]:
-    """Each root's value in the namespace `xp`: numbers for NumPy, an expression for SymPy."""
+    constants: Value,
+    columns: Value,
+    xp: Namespace = np,
+    integer: Callable[[int], Value] = float,
+    numbers: Value = (),
+) -> list[Value]:
+    """Each root's value in the namespace `xp`: numbers for NumPy, an expression for SymPy.
+
+    Leaves index `constants`, `columns` and `numbers`, and `integer` converts a whole number.
+    """
     leaves = {VARIABLE: columns, CONSTANT: constants, NUMBER: numbers}
 
-    def visit(op: int, arg: int, operands: list[Any]) -> Any:
+    def visit(op: int, arg: int, operands: list[Value]) -> Value:
         if operands:
             return OPERATORS[op].apply(xp, operands[0], operands[-1], arg)
         return integer(arg) if op == INTEGER else leaves[op][arg]
@@ -102,6 +107,7 @@ class Formula(NamedTuple):
 
     @property
     def size(self) -> int:
+        """The number of nodes."""
         return int(np.sum(self.tree.op != PAD))
 
     @property
@@ -113,7 +119,7 @@ class Formula(NamedTuple):
         """A formula for each tree, with all the constants."""
         return [self._replace(tree=tree) for tree in split(self.tree)]
 
-    def __call__(self, columns: Any, rows: int) -> np.ndarray:
+    def __call__(self, columns: Value, rows: int) -> np.ndarray:
         """Its values, which are NaN or infinite where it is not defined."""
         with np.errstate(all="ignore"):
             (value,) = compute(
@@ -121,33 +127,43 @@ class Formula(NamedTuple):
             )
         return value + np.zeros(rows)
 
-    def jacobian(self, columns: Any, rows: int) -> np.ndarray:
-        """Its slope in each constant, as (constants, rows); zero where that is not finite."""
+    def jacobian(self, columns: Value, rows: int) -> np.ndarray:
+        """Its derivative in each constant, as (constants, rows); zero where that is not finite."""
 
-        def visit(op: int, arg: int, operands: list[Any]) -> tuple[Any, dict[int, Any]]:
+        def visit(op: int, arg: int, operands: list[_Dual]) -> _Dual:
             if not operands:
                 leaf = self._replace(tree=pack([(op, arg)]))
-                return leaf(columns, 1 if op != VARIABLE else rows), {
-                    arg: 1.0
-                } if op == CONSTANT else {}
-            a, b, slopes = operands[0][0], operands[-1][0], dict[int, Any]()
+                value = leaf(columns, rows if op == VARIABLE else 1)
+                return _Dual(value, {arg: 1.0} if op == CONSTANT else {})
+            a = operands[0].value
+            b = operands[-1].value
             value = OPERATORS[op].apply(np, a, b, arg)
-            for slope, (_, inner) in zip(OPERATORS[op].slopes, operands, strict=True):
-                outer = slope(np, a, b, arg, value) if inner else 0
-                slopes |= {k: slopes.get(k, 0) + outer * part for k, part in inner.items()}
-            return value, slopes
+            gradient: dict[int, Value] = {}
+            for derivative, operand in zip(OPERATORS[op].derivatives, operands, strict=True):
+                if operand.gradient:
+                    outer = derivative(np, a, b, arg, value)
+                    for constant, inner in operand.gradient.items():
+                        gradient[constant] = gradient.get(constant, 0) + outer * inner
+            return _Dual(value, gradient)
 
         jacobian = np.zeros((len(self.constants), rows))
         with np.errstate(all="ignore"):
-            for k, slope in fold(self.tree, visit)[0][1].items():
-                jacobian[k] = slope
+            for constant, derivative in fold(self.tree, visit)[0].gradient.items():
+                jacobian[constant] = derivative
         return np.nan_to_num(jacobian, copy=False, posinf=0, neginf=0)
+
+
+class _Dual(NamedTuple):
+    """A subtree's value, and its derivative in each constant that it holds."""
+
+    value: np.ndarray
+    gradient: dict[int, Value]
 
 
 def rewrite(tree: Tree, change: Callable[[int, int, list[list[Node]]], list[Node] | None]) -> Tree:
     """Replace each node, given its rewritten operands, by `change`'s nodes; None keeps it."""
 
-    def visit(op: int, arg: int, operands: list[Any]) -> list[Node]:
+    def visit(op: int, arg: int, operands: list[list[Node]]) -> list[Node]:
         return change(op, arg, operands) or [*chain(*operands), (op, arg)]
 
     return pack(list(chain(*fold(tree, visit))))
@@ -160,7 +176,11 @@ def nodes_of(tree: Tree) -> list[Node]:
 
 def split(tree: Tree) -> list[Tree]:
     """Each of several trees on its own."""
-    return list(map(pack, fold(tree, lambda op, arg, below: [*chain(*below), (op, arg)])))
+
+    def visit(op: int, arg: int, operands: list[list[Node]]) -> list[Node]:
+        return [*chain(*operands), (op, arg)]
+
+    return [pack(nodes) for nodes in fold(tree, visit)]
 
 
 def used_constants(formula: Formula) -> Formula:

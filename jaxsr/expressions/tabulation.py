@@ -20,7 +20,8 @@ from jaxsr.expressions.operators import (
 from jaxsr.expressions.postfix import Formula, Node, Tree, node, nodes_of, pack, rewrite
 
 OF_A_BASE = 1  # as the argument of `log`: it may be minus infinity, since zero has powers
-RESPELT = {SUBTRACT: ("-1 *", "+"), DIVIDE: ("^-1", "*")}  # the inverse, and the joint
+# In postfix words: how to invert the second operand, and the operator that then joins the two.
+RESPELT = {SUBTRACT: ("-1 *", "+"), DIVIDE: ("^-1", "*")}
 
 
 def varies(nodes: list[Node]) -> bool:
@@ -38,32 +39,43 @@ def tabulate(formula: Formula, X: np.ndarray) -> tuple[Tree, np.ndarray]:
     rows = X.shape[1]
 
     def column(values: np.ndarray) -> Node:
-        place = next((i for i, c in enumerate(columns) if np.array_equal(c, values)), len(columns))
-        columns[place : place + 1] = [values]
-        return VARIABLE, place
+        """A variable that holds these values. Equal columns are stored once."""
+        for place, stored in enumerate(columns):
+            if np.array_equal(stored, values):
+                return VARIABLE, place
+        columns.append(values)
+        return VARIABLE, len(columns) - 1
 
-    def values(nodes: list[Node]) -> np.ndarray:
+    def evaluate(nodes: list[Node]) -> np.ndarray:
         return formula._replace(tree=pack(nodes))(X, rows)
 
-    def settled(nodes: list[Node]) -> list[Node]:
-        return nodes if varies(nodes) else [column(values(nodes))]
+    def folded(nodes: list[Node]) -> list[Node]:
+        """A subtree as one column, unless the constants can change it."""
+        return nodes if varies(nodes) else [column(evaluate(nodes))]
+
+    def general_power(base: list[Node], exponent: list[Node]) -> list[Node]:
+        after_log = [*folded(exponent), (MULTIPLY, 0), (EXP, 0)]
+        if varies(base):
+            return [*base, (LOG, OF_A_BASE), *after_log]
+        values = evaluate(base)
+        with np.errstate(invalid="ignore"):
+            power = [column(np.log(np.where(values == 0, 1, values))), *after_log]
+        if values.all():
+            return power
+        # Zero has no logarithm, so its rows were given the base 1 and are now set to zero.
+        return [*power, column(1.0 * (values != 0)), (MULTIPLY, 0)]
 
     def change(op: int, arg: int, operands: list[list[Node]]) -> list[Node] | None:
         if not any(map(varies, operands)):
             return None
-        a, b = operands[0], operands[-1]
+        if op == POW:
+            return general_power(*operands)
         if op in RESPELT:
-            inverse, joint = RESPELT[op]
-            return [*settled(a), *settled([*b, *map(node, inverse.split())]), node(joint)]
-        if op != POW:
-            return [*chain(*map(settled, operands)), (op, arg)]
-        tail = [*settled(b), (MULTIPLY, 0), (EXP, 0)]
-        if varies(a):
-            return [*a, (LOG, OF_A_BASE), *tail]
-        base = values(a)
-        with np.errstate(invalid="ignore"):
-            power = [column(np.log(np.where(base == 0, 1, base))), *tail]
-        return power if base.all() else [*power, column(1.0 * (base != 0)), (MULTIPLY, 0)]
+            first, second = operands
+            invert, join = RESPELT[op]
+            inverse = [*second, *map(node, invert.split())]
+            return [*folded(first), *folded(inverse), node(join)]
+        return [*chain(*map(folded, operands)), (op, arg)]
 
-    tree = pack(settled(nodes_of(rewrite(formula.tree, change))))
+    tree = pack(folded(nodes_of(rewrite(formula.tree, change))))
     return tree, np.reshape(columns or np.zeros(rows), (-1, rows))

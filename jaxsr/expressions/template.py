@@ -23,20 +23,23 @@ class Template(NamedTuple):
 
         `found` has a tree over the `arguments` for each function, and its own constants last.
         """
-        constants, trees = found.constants[: len(self.names)], []
+        constants = found.constants[: len(self.names)]
+        trees = []
         for tree in split(found.tree):
             body = tidy(Formula(tree, found.constants))
-
-            def change(
-                op: int, arg: int, _: object, offset: int = len(constants)
-            ) -> list[Node] | None:
-                if op == VARIABLE:
-                    return nodes_of(self.arguments[arg].tree)
-                return [(op, arg + offset)] if op == CONSTANT else None
-
-            trees.append(rewrite(body.tree, change))
+            trees.append(self._in_columns(body.tree, first_constant=len(constants)))
             constants = np.concatenate([constants, body.constants])
         return [self.formula._replace(tree=tree, constants=constants) for tree in trees]
+
+    def _in_columns(self, body: Tree, first_constant: int) -> Tree:
+        """A body with its arguments written out, and its constants numbered from the one given."""
+
+        def change(op: int, arg: int, _: object) -> list[Node] | None:
+            if op == VARIABLE:
+                return nodes_of(self.arguments[arg].tree)
+            return [(op, arg + first_constant)] if op == CONSTANT else None
+
+        return rewrite(body, change)
 
     def whole(self, bodies: list[Formula]) -> Formula:
         """The formula with `bodies` in its functions' places."""

@@ -32,12 +32,17 @@ from jaxsr.expressions.operators import (
 )
 from jaxsr.expressions.postfix import Formula, Node, node, pack
 
+# A coefficient taken out of a bracket is raised to its exponent, and beyond this could overflow.
+_STEEPEST_EXPONENT = 8
+# A fit to exact data leaves 2.0000000000000004 where it means 2. A constant is written with this
+# many digits if that changes it by less than this share, which is the rounding of a fit.
+_SHORT_DIGITS = 9
+_ROUNDING = 2e-14
+
 
 def tidy(formula: Formula) -> Formula:
     """The conventional form of a formula."""
-    writer = _Writer()
-    nodes = writer.sum(_tidy_sum(read(formula)))
-    return Formula(pack(nodes), np.array(writer.constants, np.float64))
+    return _written(_tidy_sum(read(formula)))
 
 
 def expanded(formula: Formula) -> Formula:
@@ -56,8 +61,12 @@ def expanded(formula: Formula) -> Formula:
                 product = scale(product, Term(ONE, ((base, exponent),)))
         return product
 
+    return _written(opened(read(formula)))
+
+
+def _written(terms: Sum) -> Formula:
     writer = _Writer()
-    nodes = writer.sum(opened(read(formula)))
+    nodes = writer.sum(terms)
     return Formula(pack(nodes), np.array(writer.constants, np.float64))
 
 
@@ -66,6 +75,7 @@ def _tidy_sum(terms: Sum) -> Sum:
 
 
 def _tidy_term(term: Term) -> Term:
+    """Clear each divisor of fractions, and take a coefficient out of each bracket."""
     result = Term(term.coefficient)
     for base, exponent in term.factors:
         base = base._replace(operands=tuple(map(_tidy_sum, base.operands)))
@@ -78,16 +88,17 @@ def _tidy_term(term: Term) -> Term:
             inside = _tidy_sum(scale(inside, common))
             result = multiply(result, power((common,), exponent.times(MINUS_ONE)))
         pivot = _pivot(inside, exponent, result.coefficient.fitted)
-        inside = tuple(
-            Term(
-                ONE if t is pivot else t.coefficient.times(pivot.coefficient.to_the(MINUS_ONE)),
-                t.factors,
-            )
-            for t in inside
-        )
+        inside = tuple(_relative_to(pivot, part) for part in inside)
         result = multiply(result, Term(pivot.coefficient.to_the(exponent)))
         result = multiply(result, power(inside, exponent))
     return result
+
+
+def _relative_to(pivot: Term, term: Term) -> Term:
+    """A term divided by the pivot's coefficient. The pivot's own becomes an exact 1."""
+    if term is pivot:
+        return Term(ONE, term.factors)
+    return Term(term.coefficient.times(pivot.coefficient.to_the(MINUS_ONE)), term.factors)
 
 
 def _common_denominator(terms: Sum) -> Term:
@@ -99,9 +110,12 @@ def _common_denominator(terms: Sum) -> Term:
                 deepest[base] = max(deepest.get(base, Number(0)), exponent.times(MINUS_ONE))
     # Shifting another power of the same column by a fitted exponent would make a new constant.
     uses = [base for term in terms for base, _ in term.factors]
-    return Term(
-        ONE, tuple(sorted((b, e) for b, e in deepest.items() if not e.fitted or uses.count(b) == 1))
-    )
+    factors = [
+        (base, exponent)
+        for base, exponent in deepest.items()
+        if not exponent.fitted or uses.count(base) == 1
+    ]
+    return Term(ONE, tuple(sorted(factors)))
 
 
 def _pivot(terms: Sum, exponent: Number, outer_is_fitted: bool) -> Term:
@@ -109,7 +123,8 @@ def _pivot(terms: Sum, exponent: Number, outer_is_fitted: bool) -> Term:
     exact = [term for term in terms if not term.coefficient.fitted]
     if len(terms) == 1 or len(exact) > 1 or (exact and not outer_is_fitted):
         return Term(ONE)
-    first, last = terms[0], terms[-1]
+    first = terms[0]
+    last = terms[-1]
     saturates = (
         len(terms) == 2
         and exponent == MINUS_ONE
@@ -118,7 +133,8 @@ def _pivot(terms: Sum, exponent: Number, outer_is_fitted: bool) -> Term:
     plain = all(base.op == VARIABLE for base, _ in last.factors)
     centred = len(terms) == 2 and exponent == Number(2) and not first.factors
     pivot = last if (saturates or centred) and plain else first
-    if not exponent.whole and (pivot.coefficient.value < 0 or abs(exponent.value) > 8):
+    steep = abs(exponent.value) > _STEEPEST_EXPONENT
+    if not exponent.whole and (pivot.coefficient.value < 0 or steep):
         return Term(ONE)
     return pivot
 
@@ -147,11 +163,9 @@ class _Writer:
     def number(self, number: Number) -> list[Node]:
         if number.whole:
             return [(INTEGER, round(number.value))]
-        # A fit to exact data leaves 2.0000000000000004 where it means 2.
-        short = float(f"{number.value:.9g}")
-        self.constants.append(
-            short if abs(short - number.value) < 2e-14 * abs(short) else number.value
-        )
+        short = float(f"{number.value:.{_SHORT_DIGITS}g}")
+        only_rounding = abs(short - number.value) < _ROUNDING * abs(short)
+        self.constants.append(short if only_rounding else number.value)
         return [(CONSTANT, len(self.constants) - 1)]
 
     def sum(self, terms: Sum) -> list[Node]:
@@ -165,17 +179,14 @@ class _Writer:
 
     def term(self, term: Term) -> list[Node]:
         factors = sorted(term.factors, key=lambda factor: factor[0].op == ADD)
-        divides = [e.value < 0 and not e.fitted for _, e in factors]
-        above = (
-            [] if term.coefficient == ONE and not all(divides) else [self.number(term.coefficient)]
-        )
-        above += [self.factor(*factor) for factor, d in zip(factors, divides, strict=True) if not d]
-        below = [
-            self.factor(b, e.times(MINUS_ONE))
-            for (b, e), d in zip(factors, divides, strict=True)
-            if d
-        ]
-        return _product(above) + ([*_product(below), (DIVIDE, 0)] if below else [])
+        above = [(base, e) for base, e in factors if e.value >= 0 or e.fitted]
+        below = [(base, e.times(MINUS_ONE)) for base, e in factors if e.value < 0 and not e.fitted]
+        numerator = [] if term.coefficient == ONE and above else [self.number(term.coefficient)]
+        numerator += [self.factor(*factor) for factor in above]
+        if not below:
+            return _product(numerator)
+        denominator = [self.factor(*factor) for factor in below]
+        return [*_product(numerator), *_product(denominator), (DIVIDE, 0)]
 
     def factor(self, base: Base, exponent: Number) -> list[Node]:
         nodes = [part for operand in base.operands for part in self.sum(operand)]

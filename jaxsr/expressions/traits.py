@@ -1,10 +1,11 @@
-"""What a tree's structure alone says of it: a key for duplicates, and where units are fixed."""
+"""Two properties of a tree's structure: how it depends on the columns' units, and a hash."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Bool, Int, UInt32
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Float, Int, UInt32
 
 from jaxsr.expressions.links import Links
 from jaxsr.expressions.loops import gather, put, take
@@ -26,58 +27,93 @@ from jaxsr.expressions.postfix import Tree
 
 # A subtree is a pure number, carries a column's units, or has a constant that sets its scale.
 PURE, DIMENSIONAL, SCALABLE = range(3)
+# The classes of node that pass those kinds on alike. The last has the powers.
+_LEAF, _SUM, _PRODUCT, _FUNCTION, _OTHER = range(5)
 
 
 class Scaling(NamedTuple):
-    scalable: Bool[Array, " nodes"]
+    """How a tree would have to change if the columns were given in other units."""
+
+    scalable: Bool[Array, " nodes"]  # whether a constant in the subtree can rescale all of it
     coincidences: Int[Array, ""]  # places that hold only in the table's own units, like `1 + x`
     ratios: Int[Array, ""]  # those among them that hold if the columns share a unit, like `x - y`
+
+
+class _Tally(NamedTuple):
+    """The state of the sweep from the leaves up."""
+
+    kinds: Int[Array, " nodes"]  # PURE, DIMENSIONAL or SCALABLE
+    degrees: Float[Array, " nodes"]  # the subtree's dimension, as a power of one shared unit
+    coincidences: Int[Array, ""]
+    ratios: Int[Array, ""]
 
 
 def scaling(tree: Tree, links: Links) -> Scaling:
     """Find the subtrees that a constant can rescale, and the coefficients that are missing."""
     op = tree.op
-    is_sum, is_product = (op == ADD) | (op == SUBTRACT), (op == MULTIPLY) | (op == DIVIDE)
+    is_sum = (op == ADD) | (op == SUBTRACT)
+    is_product = (op == MULTIPLY) | (op == DIVIDE)
     is_function = gather(TRANSCENDENTAL, op) & (op != POW)
     leaves = jnp.where(op == CONSTANT, SCALABLE, jnp.where(op == VARIABLE, DIMENSIONAL, PURE))
-    rule = jnp.select([gather(ARITY, op) == 0, is_sum, is_product, is_function], [0, 1, 2, 3], 4)
+    classes = jnp.select(
+        [gather(ARITY, op) == 0, is_sum, is_product, is_function],
+        [_LEAF, _SUM, _PRODUCT, _FUNCTION],
+        _OTHER,
+    )
+    # What multiplies the first operand's degree: a fixed exponent, 0 if transcendental, or else 1.
+    is_power = (op == POWER) | (op == SQRT)
+    exponents = jnp.where(is_power, tree.arg / 2, ~gather(TRANSCENDENTAL, op)).astype("f4")
 
-    power = jnp.where(
-        (op == POWER) | (op == SQRT), tree.arg / 2, ~gather(TRANSCENDENTAL, op)
-    ).astype("f4")
-
-    def visit(i: Array, carry: Any) -> Any:
-        kinds, degrees, count, ratios = carry
-        a, b, case = take(kinds, take(links.first, i)), take(kinds, i - 1), take(rule, i)
-        low, high = jnp.minimum(a, b), jnp.maximum(a, b)
+    def visit(i: Array, tally: _Tally) -> _Tally:
+        kinds, degrees, coincidences, ratios = tally
+        a = take(kinds, take(links.first, i))
+        b = take(kinds, i - 1)
+        case = take(classes, i)
+        # A sum is scalable if both its terms are, and a product if either factor is.
+        low = jnp.minimum(a, b)
+        high = jnp.maximum(a, b)
         kind = lax.select_n(case, take(kinds, i), low, high, jnp.int32(PURE), a)
-        odd = (high == DIMENSIONAL) & ((case == 1) | (take(op, i) == EXP))
-        first, last = take(degrees, take(links.first, i)), take(degrees, i - 1)
+        coincides = (high == DIMENSIONAL) & ((case == _SUM) | (take(op, i) == EXP))
+
+        first = take(degrees, take(links.first, i))
+        last = take(degrees, i - 1)
         product = first + jnp.where(take(op, i) == DIVIDE, -last, last)
         degree = jnp.where(
-            case == 0, take(degrees, i), jnp.where(case == 2, product, first * take(power, i))
+            case == _LEAF,
+            take(degrees, i),
+            jnp.where(case == _PRODUCT, product, first * take(exponents, i)),
         )
-        return (
+        return _Tally(
             put(kinds, i, kind),
             put(degrees, i, degree),
-            count + odd,
-            ratios + (odd & (first == last) & ((case == 1) | (last == 0))),
+            coincidences + coincides,
+            ratios + (coincides & (first == last) & ((case == _SUM) | (last == 0))),
         )
 
-    start = leaves.astype(jnp.int32), (op == VARIABLE).astype("f4"), jnp.int32(0), jnp.int32(0)
-    kinds, _, count, ratios = lax.fori_loop(jnp.int32(0), links.length, visit, start)
-    return Scaling(kinds == SCALABLE, count, ratios)
+    start = _Tally(
+        kinds=leaves.astype(jnp.int32),
+        degrees=(op == VARIABLE).astype("f4"),
+        coincidences=jnp.int32(0),
+        ratios=jnp.int32(0),
+    )
+    tally = lax.fori_loop(jnp.int32(0), links.length, visit, start)
+    return Scaling(tally.kinds == SCALABLE, tally.coincidences, tally.ratios)
 
 
-def structure_key(tree: Tree, links: Links, salts: Any = 0) -> UInt32[Array, ""]:
-    """A hash that ignores the order of terms and factors, and of constants all but their salt."""
+def structure_key(tree: Tree, links: Links, salts: ArrayLike = 0) -> UInt32[Array, ""]:
+    """A hash that ignores the order of terms and of factors, to find duplicates.
+
+    Constants all hash alike, unless `salts` gives their nodes numbers to tell them apart.
+    """
     op = tree.op
     own = mix(op.astype(jnp.uint32) << 24 ^ jnp.where(op == CONSTANT, salts, tree.arg).astype("u4"))
-    arity, commutes = gather(ARITY, op), (op == ADD) | (op == MULTIPLY)
+    arity = gather(ARITY, op)
+    commutes = (op == ADD) | (op == MULTIPLY)
 
     def visit(i: Array, keys: Array) -> Array:
         def operand(place: Array, side: int) -> Array:
             sealed = mix(take(keys, place) + take(own, i) + side * ~take(commutes, i))
+            # A sum inside a sum adds its terms' hashes as they are, so brackets do not count.
             merges = take(commutes, i) & (take(op, place) == take(op, i))
             return jnp.where(merges, take(keys, place), sealed)
 

@@ -1,15 +1,16 @@
 """A table's rows in blocks of one size, so that tables of many sizes share compiled code."""
 
-from typing import Any
+from math import ceil
 
 import numpy as np
 
-from jaxsr.models.linear_operator import RESIDUALS, Mixing, blocked, output_size
+from jaxsr.expressions.arrays import HostOrTraced
+from jaxsr.models.linear_operator import RESIDUALS, SEGMENTS, Mixing, blocked, output_size
 from jaxsr.models.objective import Bounds, Objective
 
-BLOCK = 256
+BLOCK = 256  # rows; a tree's tapes for that many stay in the processor's cache
 SEARCH_ROWS = 16 * BLOCK  # the most rows that a search looks at; its finalists get them all
-COLUMNS = 32
+COLUMNS = 32  # a search's columns are padded to a multiple of this
 
 
 def lay_out(
@@ -21,41 +22,47 @@ def lay_out(
     mixing: Mixing | None = None,
 ) -> Objective:
     """An objective in padded blocks. A constant whose two bounds are equal is not free."""
-    (used, blocks), size = block_count(X.shape[1]), residuals_in_block(mixing)
-    width = -(-len(X) // COLUMNS) * COLUMNS if X.shape[1] <= SEARCH_ROWS else len(X)
+    used, blocks = block_count(X.shape[1])
+    size = residuals_in_block(mixing)
+    # A longer table is not padded, which could multiply its memory.
+    width = ceil(len(X) / COLUMNS) * COLUMNS if X.shape[1] <= SEARCH_ROWS else len(X)
     lower, upper = bounds.astype(y.dtype)
     return Objective(
-        in_blocks(X, X[:, :1], blocks, width),
-        in_blocks(y[None], 0, blocks, 1, size)[:, 0],
-        in_blocks(weights, 0, blocks, len(weights), size).swapaxes(0, 1).copy(),
-        used,
-        Bounds(lower, upper, lower < upper),
+        X=in_blocks(X, X[:, :1], blocks, width),
+        target=in_blocks(y[None], 0, blocks, 1, size)[:, 0],
+        weights=in_blocks(weights, 0, blocks, len(weights), size).swapaxes(0, 1).copy(),
+        blocks=used,
+        bounds=Bounds(lower, upper, lower < upper),
         mixing=mixing and blocked(mixing, blocks),  # type: ignore[arg-type]
         absolute=absolute,
     )
 
 
-def block_count(rows: int) -> tuple[Any, int]:
-    """How many blocks the rows fill, and the size class that holds them."""
-    used = -(-rows // BLOCK)
+def block_count(rows: int) -> tuple[HostOrTraced, int]:
+    """How many blocks the rows fill, and the padded number: a power of two, and at least 16."""
+    used = ceil(rows / BLOCK)
     return np.int32(used), max(SEARCH_ROWS // BLOCK, 2 ** int(np.ceil(np.log2(used))))
 
 
 def residuals_in_block(mixing: Mixing | None) -> int:
-    return 2 * RESIDUALS if mixing else BLOCK
+    """How many residuals one block of rows gives."""
+    return SEGMENTS * RESIDUALS if mixing else BLOCK
 
 
-def in_blocks(values: np.ndarray, filler: Any, blocks: int, width: int, size: int = BLOCK) -> Any:
+def in_blocks(
+    values: np.ndarray, filler: np.ndarray | float, blocks: int, width: int, size: int = BLOCK
+) -> HostOrTraced:
     """Columns as (blocks, width, size). A real row as `filler` keeps the padding finite."""
-    count, used = len(values), -(-values.shape[1] // size)
-    padding = np.broadcast_to(filler, (count, used * size - values.shape[1]))
+    count, rows = values.shape
+    used = ceil(rows / size)
+    padding = np.broadcast_to(filler, (count, used * size - rows))
     laid = np.zeros((blocks, width, size), values.dtype)
     laid[:used, :count] = np.hstack([values, padding]).reshape(count, used, size).swapaxes(0, 1)
     return laid
 
 
 def output_sizes(y: np.ndarray, mixing: Mixing | None) -> np.ndarray:
-    """The sizes that a model's values have to have."""
+    """The magnitudes that a model's values need in order to give `y`."""
     return np.array([output_size(mixing, y)]) if mixing else magnitudes(y)
 
 

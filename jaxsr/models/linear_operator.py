@@ -1,21 +1,23 @@
-"""A linear map from a formula's values to what was measured, such as integrals along a path."""
+"""A linear operator from a formula's values to what was measured, such as their integrals."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-POINTS, RESIDUALS = 128, 32  # in a segment. Two segments fill a block of rows.
+POINTS = 128  # in a segment: where the formula is evaluated
+RESIDUALS = 32  # in a segment: one for each panel of four Gauss points
+SEGMENTS = 2  # in a block of rows
 
 
 class Mixing(NamedTuple):
-    """Each segment's residuals depend on that segment's points alone."""
+    """A block-diagonal operator: each segment's residuals depend on its own points alone."""
 
     matrix: np.ndarray  # (segments, RESIDUALS, POINTS), with an even number of segments
     measurements: float  # how many the residuals stand for
 
 
 def mix(mixing: Mixing | None, values: np.ndarray) -> np.ndarray:
-    """Map the last axis, if there is a map."""
+    """Apply the operator along the last axis. Without an operator the values are returned."""
     if mixing is None:
         return values
     segments = len(mixing.matrix)
@@ -30,6 +32,6 @@ def output_size(mixing: Mixing, y: np.ndarray) -> float:
 
 
 def blocked(mixing: Mixing, blocks: int) -> np.ndarray:
-    """The matrices of each block, as (blocks, 2, RESIDUALS, POINTS)."""
-    padding = (0, 2 * blocks - len(mixing.matrix)), (0, 0), (0, 0)
-    return np.pad(mixing.matrix, padding).reshape(blocks, 2, RESIDUALS, POINTS)
+    """The matrices of each block, as (blocks, SEGMENTS, RESIDUALS, POINTS)."""
+    padding = (0, SEGMENTS * blocks - len(mixing.matrix)), (0, 0), (0, 0)
+    return np.pad(mixing.matrix, padding).reshape(blocks, SEGMENTS, RESIDUALS, POINTS)

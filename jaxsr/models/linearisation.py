@@ -1,14 +1,16 @@
-"""A candidate's residuals and their Jacobian on one block, from a sweep each way."""
+"""A candidate's residuals and their Jacobian on one block, from a forward and a reverse sweep."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
+from jaxsr.expressions.arrays import Index
 from jaxsr.expressions.interpreter import Route, Tape, forward, outputs, reverse, route
 from jaxsr.expressions.links import Links, link, subtree_has
 from jaxsr.expressions.loops import compact, put, take
@@ -29,6 +31,8 @@ class Program(NamedTuple):
 
 
 class Linearisation(NamedTuple):
+    """The weighted residuals on a block, and their first-order response to any change."""
+
     residual: Float[Array, " residuals"]
     jacobian: Float[Array, "constants residuals"]
     values: Tape
@@ -37,9 +41,10 @@ class Linearisation(NamedTuple):
     weigh: Callable[[Array], Array]  # a change of those -> of the residuals
 
 
-def prepare(tree: Tree, reserved: Any = 0, every_adjoint: bool = False) -> Program:
+def prepare(tree: Tree, reserved: Index = 0, every_adjoint: bool = False) -> Program:
     """Plan the sweeps. A fit needs adjoints only on the way to the constants."""
-    links, constant = link(tree), tree.op == CONSTANT
+    links = link(tree)
+    constant = tree.op == CONSTANT
     return Program(
         tree,
         links,
@@ -54,37 +59,45 @@ def linearise(
     objective: Objective,
     program: Program,
     constants: Float[Array, " constants"],
-    noise: Any,
-    block: Any,
+    noise: Index,
+    block: Index,
     tapes: tuple[Tape, Tape],
 ) -> Linearisation:
-    """Sweep one block. A constant that several nodes share gets the sum of their adjoints."""
-    tree, links, trees = program.tree, program.links, objective.trees
+    """Linearise one block in the constants, under the weights of the noise model `noise`."""
+    tree = program.tree
+    links = program.links
+    trees = objective.trees
     values = forward(tree, links, constants, take(objective.X, block), tapes[0])
     adjoints = reverse(tree, links, program.route, values, tapes[1])
 
-    def collect(use: Array, slopes: Array) -> Array:
+    # Each tree's derivative in a constant is the sum of the adjoints of the nodes that hold it.
+    def collect(use: Array, derivatives: Array) -> Array:
         node = take(program.places, use)
         row = take(tree.arg, node) * trees + take(links.owner, node)
-        return put(slopes, row, take(slopes, row) + finite(take(adjoints, node)))
+        return put(derivatives, row, take(derivatives, row) + finite(take(adjoints, node)))
 
-    count, rows = len(constants), values.shape[1]
-    slopes = jnp.zeros((count * trees, rows), values.dtype)
-    slopes = lax.fori_loop(jnp.int32(0), program.uses, collect, slopes)
+    count = len(constants)
+    rows = values.shape[1]
+    of_trees = jnp.zeros((count * trees, rows), values.dtype)
+    of_trees = lax.fori_loop(jnp.int32(0), program.uses, collect, of_trees)
+
+    # The chain rule through the known structure, which may read the constants directly too.
     model, through = jax.linearize(
         partial(objective.model, block), outputs(links, values, trees), constants
     )
-    slopes = jax.vmap(through)(
-        slopes.reshape(count, trees, rows), jnp.eye(count, dtype=values.dtype)
+    of_model = jax.vmap(through)(
+        of_trees.reshape(count, trees, rows), jnp.eye(count, dtype=values.dtype)
     )
-    mix, weights = mixer(objective.mixing, block), take(take(objective.weights, noise), block)
+
+    mix = mixer(objective.mixing, block)
+    weights = take(take(objective.weights, noise), block)
     if objective.mixing is None:
-        jacobian = slopes * weights[None]
+        jacobian = of_model * weights[None]
     else:
         jacobian = lax.fori_loop(
             jnp.int32(0),
             program.width,
-            lambda k, jacobian: put(jacobian, k, weights * mix(take(slopes, k))),
+            lambda k, jacobian: put(jacobian, k, weights * mix(take(of_model, k))),
             jnp.zeros((count, len(weights)), values.dtype),
         )
     return Linearisation(
@@ -98,12 +111,12 @@ def linearise(
 
 
 def finite(values: Array) -> Array:
-    """Zero for what is not finite, such as the slope of `sqrt(c*x)` or `x**c` in c at x = 0."""
+    """Zero for what is not finite, such as the derivative of `x**c` in c at x = 0."""
     return jnp.where(jnp.abs(values) < jnp.inf, values, 0)
 
 
 def gram(jacobian: Float[Array, "constants residuals"], count: Array, onto: Array) -> Array:
-    """Add `J Jᵀ` a row at a time, for the constants in use."""
+    """`onto + J Jᵀ`, in the rows of the first `count` constants."""
 
     def add(k: Array, total: Array) -> Array:
         return put(total, k, take(total, k) + jacobian @ take(jacobian, k))
@@ -112,14 +125,15 @@ def gram(jacobian: Float[Array, "constants residuals"], count: Array, onto: Arra
 
 
 def solve(
-    matrix: Float[Array, "n n"], right: Float[Array, "n m"], ridge: Any, count: Array
+    matrix: Float[Array, "n n"], right: Float[Array, "n m"], ridge: ArrayLike, count: Array
 ) -> Float[Array, "n m"]:
     """Solve normal equations with the Jacobian's columns scaled to unit norm, plus a ridge.
 
     That scaling lets constants of 1e-7 and 1e10 fit alike. An unknown whose diagonal entry is zero
     comes out as zero. Gauss-Jordan needs no pivoting here and, unlike LAPACK, fits in a kernel.
     """
-    size, diagonal = len(matrix), jnp.diagonal(matrix)
+    size = len(matrix)
+    diagonal = jnp.diagonal(matrix)
     scale = jnp.where(diagonal > 0, lax.rsqrt(diagonal), 0)[:, None]
     unit = jnp.where(jnp.eye(size, dtype=bool), 1 + ridge, matrix * scale * scale.T)
 

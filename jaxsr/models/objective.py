@@ -6,15 +6,17 @@ blocks in use is data, not shape, so one compiled program serves tables of many 
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
+from jax.typing import DTypeLike
 from jaxtyping import Bool, Float, Int
 
+from jaxsr.expressions.arrays import HostOrTraced, Index
 from jaxsr.expressions.loops import take
 
 
@@ -26,8 +28,9 @@ class Bounds(NamedTuple):
     free: Bool[Array, " constants"]
 
     @classmethod
-    def none(cls, count: int, dtype: Any = float) -> "Bounds":
-        upper: Any = np.full(count, np.inf, dtype)
+    def none(cls, count: int, dtype: DTypeLike = float) -> "Bounds":
+        """Bounds that leave `count` constants free to take any value."""
+        upper: HostOrTraced = np.full(count, np.inf, dtype)
         return cls(-upper, upper, upper > 0)
 
 
@@ -35,11 +38,12 @@ def _trees_alone(outputs: Array, constants: Array, X: Array) -> Array:
     return outputs
 
 
-def mixer(mixing: Array | None, block: Any) -> Callable[[Array], Array]:
-    """One block's linear map, as matrix-vector products that a kernel can hold."""
+def mixer(mixing: Array | None, block: Index) -> Callable[[Array], Array]:
+    """One block's linear operator `L`, as matrix-vector products that a kernel can hold."""
     if mixing is None:
         return lambda values: values
-    segments, flat = mixing.shape[1], mixing.reshape(-1, *mixing.shape[2:])
+    segments = mixing.shape[1]
+    flat = mixing.reshape(-1, *mixing.shape[2:])
     matrices = [take(flat, block * segments + k) for k in range(segments)]
     return lambda values: jnp.concatenate(
         [matrix @ part for matrix, part in zip(matrices, jnp.split(values, segments), strict=True)]
@@ -62,9 +66,8 @@ class Objective:
     bounds: Bounds
     outer: Partial = field(default_factory=lambda: Partial(_trees_alone))
     mixing: Float[Array, "blocks segments residuals points"] | None = None
-    reserved: Any = field(
-        default_factory=np.int32
-    )  # how many of the first constants are `outer`'s own
+    # How many of the first constants are `outer`'s own.
+    reserved: HostOrTraced = field(default_factory=np.int32)
     trees: int = field(default=1, metadata={"static": True})
     # Whether `outer` is known to hold nothing that a CPU kernel cannot.
     kernel_safe: bool = field(default=False, metadata={"static": True})
@@ -80,6 +83,6 @@ class Objective:
         """Whether the trees' outputs are compared with the target as they are."""
         return self.bare and self.mixing is None
 
-    def model(self, block: Any, outputs: Float[Array, "trees rows"], constants: Array) -> Array:
-        """The value on each of a block's rows, before any linear map."""
+    def model(self, block: Index, outputs: Float[Array, "trees rows"], constants: Array) -> Array:
+        """The value on each of a block's rows, before any linear operator."""
         return self.outer(outputs, constants, take(self.X, block)).ravel()

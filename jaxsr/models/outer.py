@@ -20,22 +20,26 @@ def interpreted(
 ) -> Float[Array, "1 rows"]:
     """The tree's value, where its first columns are the `found` outputs and the others X's.
 
-    JAX cannot transpose the interpreter's loops, so the slopes come from its own reverse sweep and
-    are attached as a linear term that is zero.
+    JAX cannot transpose the interpreter's loops, so the derivatives come from its own reverse
+    sweep. They are attached as a linear term whose value is zero.
     """
-    links, trees = link(tree), len(found)
+    links = link(tree)
+    trees = len(found)
     fixed, columns = lax.stop_gradient((constants, jnp.vstack([found, X])))
     tape = blank_tape(tree, X)
     values = forward(tree, links, fixed, columns, tape)
     adjoints = reverse(tree, links, route(tree, links), values, tape)
 
-    def collect(i: Array, slopes: Array) -> Array:
+    # The Jacobian has a row for each of the found outputs, and then one for each constant.
+    def collect(i: Array, jacobian: Array) -> Array:
         op, arg = take(tree, i)
         row = jnp.where(op == CONSTANT, trees + arg, arg)
         wanted = (op == CONSTANT) | ((op == VARIABLE) & (arg < trees))
-        return put(slopes, row, take(slopes, row) + jnp.where(wanted, finite(take(adjoints, i)), 0))
+        total = take(jacobian, row) + jnp.where(wanted, finite(take(adjoints, i)), 0)
+        return put(jacobian, row, total)
 
-    slopes = jnp.zeros((trees + len(constants), X.shape[1]), X.dtype)
-    slopes = lax.fori_loop(jnp.int32(0), links.length, collect, slopes)
+    jacobian = jnp.zeros((trees + len(constants), X.shape[1]), X.dtype)
+    jacobian = lax.fori_loop(jnp.int32(0), links.length, collect, jacobian)
     changes = [*(found - columns[:trees]), *(constants - fixed)]
-    return outputs(links, values, 1) + sum(s * c for s, c in zip(slopes, changes, strict=True))
+    value = outputs(links, values, 1)
+    return value + sum(row * change for row, change in zip(jacobian, changes, strict=True))

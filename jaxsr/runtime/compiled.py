@@ -8,7 +8,6 @@ from threading import RLock
 from time import monotonic
 
 import jax
-from jax.sharding import SingleDeviceSharding
 from jax.stages import Compiled, Lowered
 from jaxtyping import PyTree
 
@@ -61,7 +60,7 @@ def stage(function: Callable[..., PyTree], *arguments: PyTree, **static: Hashabl
     of_leaves.__name__ = function.__name__
     with _off_the_clock():
         if key not in _STAGES:  # another thread may have made it while this one waited
-            processor = SingleDeviceSharding(host())
+            processor = jax.device_put(0, host()).sharding
             shapes = [jax.ShapeDtypeStruct(*kind) for kind in kinds]
             traced = traces.kept(of_leaves, shapes, function.__module__, repr(key))
             _STAGES[key] = Stage(jax.jit(traced, in_shardings=processor).lower(*shapes))
