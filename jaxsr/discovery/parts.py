@@ -17,7 +17,7 @@ from jaxsr.expressions.postfix import Formula, nodes_of, pack, split
 from jaxsr.expressions.template import Template
 from jaxsr.fit.multistart import fit_globally
 from jaxsr.io.experiments import Experiments, Part
-from jaxsr.models.amounts import extended
+from jaxsr.models.amounts import with_clamped_roots
 from jaxsr.models.linear_operator import Mixing
 from jaxsr.models.regression import Fitting
 from jaxsr.models.weak_form import WeakForm
@@ -89,7 +89,7 @@ class PartSearch:
                 self.options
                 and shortlist
                 and self.stopped == "converged"
-                and flaws_of(shortlist[0][0].formula, self.states, weak.X).boundless
+                and flaws_of(shortlist[0][0].formula, self.states, weak.X).unbounded
             ):
                 break
         if not found:
@@ -158,7 +158,13 @@ class PartSearch:
         for _ in range(REFITS):
             X, y, mixing = stacked_data(weak, self.states, lambda k: weak.whitened(k, rates.get(k)))
             fitting = Fitting(
-                stacked(extended(formula), weak), X, y, np.ones_like(y), False, self.named, mixing
+                stacked(with_clamped_roots(formula), weak),
+                X,
+                y,
+                np.ones_like(y),
+                False,
+                self.named,
+                mixing,
             )
             constants, self.stopped = fit_globally(fitting, seed, time_limit=seconds)
             if np.isnan(constants).any():
@@ -169,7 +175,7 @@ class PartSearch:
                 or self.stopped != "converged"
             ):
                 break
-            rates.update(zip(self.states, extended(formula).each(), strict=True))
+            rates.update(zip(self.states, with_clamped_roots(formula).each(), strict=True))
         lower, upper = self.named
         if self.stopped != "converged" or not np.any((constants < 0) & (upper > 0)):
             return [formula]

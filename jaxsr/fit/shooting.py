@@ -14,7 +14,7 @@ from jaxsr.data.noise import Noise
 from jaxsr.data.runs import Runs
 from jaxsr.data.signals import shortened
 from jaxsr.expressions.postfix import Formula
-from jaxsr.models.integration import Solver
+from jaxsr.models.integration import Program, Solver
 from jaxsr.models.linear import Linear, unit_rows
 
 EXACT = 1e-6  # of a state's size: closer fits differ by how the data was integrated or rounded
@@ -132,10 +132,11 @@ class Shooting:
         (nodes, n), count = states.shape, len(formula.constants)
         states = states.copy()
         states[~self.free] = runs.known[~np.isnan(runs.known)]
-        solver = Solver(
-            formula, self.least, self.tolerance, stiff, 600 + 4 * len(legs), runs.amounts
+        program = Program.of(formula, n, runs.amounts)
+        solver = Solver(program, self.least, self.tolerance, stiff, 600 + 4 * len(legs))
+        ends, spent = solver.integrate_each(
+            formula.constants, states[legs], runs.inputs[legs], runs.spans[legs]
         )
-        ends, spent = solver.across(states[legs], runs.inputs[legs], runs.spans[legs])
         if not np.abs(ends[:, :, : 1 + n + count]).max() < 1e100:
             return None, spent
         # Column 0 is a residual, and the others are its slopes in the constants.
@@ -190,8 +191,15 @@ class Shooting:
         """The states that far along the legs from those nodes, as (states, points)."""
         runs = self.runs
         inputs = shortened(runs.inputs[node], 0 * share, share)
-        solver = Solver(shot.formula, self.least, self.tolerance, shot.stiff, amounts=runs.amounts)
-        return solver.across(shot.states[node], inputs, share * runs.spans[node])[0][:, :, 0].T
+        solver = Solver(
+            Program.of(shot.formula, len(self.scale), runs.amounts),
+            self.least,
+            self.tolerance,
+            shot.stiff,
+        )
+        return solver.integrate_each(
+            shot.formula.constants, shot.states[node], inputs, share * runs.spans[node]
+        )[0][:, :, 0].T
 
 
 def _step(shot: Shot, bounds: np.ndarray, damping: float) -> tuple[np.ndarray, float]:

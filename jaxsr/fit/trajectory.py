@@ -10,7 +10,7 @@ from jaxsr.data.runs import Runs
 from jaxsr.errors import SimulationError
 from jaxsr.expressions.postfix import Formula
 from jaxsr.fit.shooting import Shooting, Shot
-from jaxsr.models.amounts import fragile
+from jaxsr.models.amounts import singular_at_zero
 from jaxsr.models.linear import Linear
 from jaxsr.models.simulation import integrate
 
@@ -72,7 +72,7 @@ def finish(
         linear = linear._replace(residuals=np.pad(errors, (0, len(linear.residuals) - len(errors))))
     firsts = runs.firsts
     overdrawn = (shot.states[firsts] < 0) & np.isnan(runs.known) & runs.amounts
-    if (overdrawn := overdrawn & fragile(formula, count)).any():
+    if (overdrawn := overdrawn & singular_at_zero(formula, count)).any():
         # A rate such as `x**0.5` never leaves zero, but does leave a trace.
         for level in (0, TRACE * runs.scale):
             held = runs._replace(known=np.where(overdrawn, level, runs.known))

@@ -1,64 +1,75 @@
 """A diffrax solver for stiff kinetics: the linearly implicit Euler method, extrapolated.
 
 It needs no Newton iteration, and only the states' own small Jacobian, which also serves all their
-slopes. diffrax's implicit solvers would factorise the Jacobian of states, slopes and rows together.
+sensitivities. `benchmarks/stiff.py` compares it with diffrax's Kvaerno solvers.
 """
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import diffrax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float, PyTree
 
 ORDER = 5
 
-
-def _weights(counts: np.ndarray) -> np.ndarray:
-    """Of the results of so many substeps, in the polynomial through them at a substep of zero."""
-    inverse = np.linalg.inv(np.vander(1 / counts, increasing=True))[0]
-    return np.pad(inverse, (ORDER - len(counts), 0))
+Layers = Float[Array, "states layers width"]
+Matrices = Float[Array, "states states width"]
 
 
 class ExtrapolatedEuler(diffrax.AbstractAdaptiveSolver):
-    """`evaluate(t, y, args)` gives the rates (states, layers, rows) and (states, states, rows)."""
+    """Takes a step in 1, 2, ... `ORDER` substeps, and extrapolates to a substep of zero.
 
-    evaluate: Callable[..., tuple[Array, Array]]
+    Attributes:
+        evaluate: From `(t, y, args)`, the derivative of `y` and the Jacobian in the states.
+    """
+
+    evaluate: Callable[..., tuple[Layers, Matrices]]
     term_structure: ClassVar = diffrax.ODETerm
     interpolation_cls: ClassVar = diffrax.LocalLinearInterpolation
 
-    def order(self, terms: Any) -> int:
+    def order(self, terms: PyTree) -> int:
         return ORDER
 
-    def init(self, *_: Any) -> None:
+    def init(self, *_: PyTree) -> None:
         return None
 
-    def func(self, terms: Any, t0: Any, y0: Any, args: Any) -> Array:
+    def func(self, terms: PyTree, t0: PyTree, y0: Layers, args: PyTree) -> Layers:
         return terms.vf(t0, y0, args)
 
-    def step(self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any, *_: Any) -> Any:
-        jacobian = jnp.moveaxis(self.evaluate(t0, y0, args)[1], 2, 0)
+    def step(
+        self, terms: PyTree, t0: PyTree, t1: PyTree, y0: Layers, args: PyTree, *_: PyTree
+    ) -> tuple[Layers, Layers, dict[str, Layers], None, diffrax.RESULTS]:
+        jacobians = jnp.moveaxis(self.evaluate(t0, y0, args)[1], 2, 0)
+        identity = jnp.eye(len(y0))[None]
 
-        def in_substeps(count: Array) -> Array:
-            h = (t1 - t0) / count
-            inverse = jnp.moveaxis(jnp.linalg.inv(jnp.eye(len(y0))[None] - h * jacobian), 0, 2)
+        def change_in(substeps: Array) -> Layers:
+            h = (t1 - t0) / substeps
+            inverses = jnp.moveaxis(jnp.linalg.inv(identity - h * jacobians), 0, 2)
 
-            def advance(i: Array, change: Array) -> Array:
+            def substep(i: Array, change: Layers) -> Layers:
                 rates = self.evaluate(t0 + (i + 1) * h, y0 + change, args)[0]
-                return change + times(inverse, h * rates)
+                return change + apply_each(inverses, h * rates)
 
-            return lax.fori_loop(0, count, advance, jnp.zeros_like(y0))
+            return lax.fori_loop(0, substeps, substep, jnp.zeros_like(y0))
 
-        counts = np.arange(1, ORDER + 1)
-        changes, best = lax.map(in_substeps, counts), _weights(counts)
-        y1, error = (
-            y0 + jnp.tensordot(best, changes, 1),
-            jnp.tensordot(best - _weights(counts[1:]), changes, 1),
-        )
+        substeps = np.arange(1, ORDER + 1)
+        changes = lax.map(change_in, substeps)
+        weights = _extrapolation_weights(substeps)
+        lower_order = _extrapolation_weights(substeps[1:])
+        y1 = y0 + jnp.tensordot(weights, changes, 1)
+        error = jnp.tensordot(weights - lower_order, changes, 1)
         return y1, error, {"y0": y0, "y1": y1}, None, diffrax.RESULTS.successful
 
 
-def times(matrix: Array, y: Array) -> Array:
-    """Each row's own matrix times each of its layers."""
-    return sum((matrix[:, k, None] * y[None, k] for k in range(len(y))), jnp.zeros_like(y))
+def apply_each(matrices: Matrices, y: Layers) -> Layers:
+    """Multiply each interval's layers by its own matrix, in a form that a CPU kernel can hold."""
+    return sum((matrices[:, k, None] * y[None, k] for k in range(len(y))), jnp.zeros_like(y))
+
+
+def _extrapolation_weights(substeps: np.ndarray) -> np.ndarray:
+    """The weight of each result in the polynomial through them, at a substep's length of zero."""
+    weights = np.linalg.inv(np.vander(1 / substeps, increasing=True))[0]
+    return np.pad(weights, (ORDER - len(substeps), 0))

@@ -1,213 +1,293 @@
-"""Integrate legs with diffrax. The system is interpreted, so one compilation serves every law.
+"""Integrate a system over intervals of time with diffrax, with its forward sensitivities.
 
-A leg runs over [0, 1] in its own time, so a block of legs of any lengths is one problem for the
-solver, and an input's step never falls inside a solver's step.
+The equations are interpreted, so one compilation serves every law with the same number of states.
+Each interval is rescaled to [0, 1]. A block of intervals of any lengths is then one problem for
+the solver, and a step in an input never falls inside a solver's step.
+
+A state has *layers*: its value, its derivatives in the interval's initial states, and its
+derivatives in the constants. A plain simulation has the first layer only.
 """
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Bool, Float
 
-from jaxsr.expressions.interpreter import blank_tape, forward, reverse, route
-from jaxsr.expressions.links import link
+from jaxsr.expressions.interpreter import Route, blank_tape, forward, reverse, route
+from jaxsr.expressions.links import Links, link
 from jaxsr.expressions.loops import put, take
 from jaxsr.expressions.operators import CONSTANT, NUMBER, VARIABLE
 from jaxsr.expressions.postfix import Formula, Tree, nodes_of, pack
-from jaxsr.models.amounts import extended, fragile
+from jaxsr.models.amounts import singular_at_zero, with_clamped_roots
 from jaxsr.models.linearisation import finite
 from jaxsr.runtime.compiled import stage
 from jaxsr.runtime.cores import on_host
 from jaxsr.runtime.kernels import kernel
 
-ROWS = 64  # legs that are integrated together
-LEG_STEPS = (300, 4096)  # the most for a block of legs, and for a leg on its own
-IGNORED = 1e150  # as a tolerance; an infinite one would make a failed step's error NaN
-EMPTY = 1e-100  # not zero, at which x*log(x) is NaN
-INPUTS = 4  # room for inputs grows in steps of this
+# Shapes come in a few classes, so that most systems share compiled code.
+BLOCK = 64  # intervals that are integrated side by side
+BLOCKS_PER_CALL = 3
+INTERVALS_PER_CALL = 64  # when they are integrated one after another
+INPUT_PADDING = 4
+NODE_PADDING = 128
+MOST_KERNEL_NODES = 256  # a longer tape has reductions that a CPU kernel cannot hold
+
+BLOCK_STEPS = 300  # a block that needs more is stiff, or belongs to a hopeless candidate
+INTERVAL_STEPS = 4096
+ABSOLUTE_TOLERANCE = 1e-3  # as a share of the relative tolerance times a state's scale
+# Controlling the derivatives in the initial states, however loosely, keeps Tsit5 stable.
+SENSITIVITY_TOLERANCE = 1e-3
+UNCONTROLLED = 1e150  # as a tolerance; an infinite one would make a failed step's error NaN
+EMPTY = 1e-100  # an amount that has run out; not zero, at which x*log(x) is NaN
 
 
-class System(NamedTuple):
-    """A tree for each state, over the states and then the inputs."""
+class Program(NamedTuple):
+    """A system's equations as the interpreter reads them. It does not depend on the constants."""
 
-    tree: Tree
-    constants: Float[Array, " room"]  # those that are fitted, and then a user's fixed numbers
-    scale: Float[Array, " states"]
-    amounts: Bool[Array, " states"]  # those that count as empty below zero
-    tolerance: Float[Array, ""]
+    tree: Tree  # one for each state, over the states and then the inputs
+    numbers: np.ndarray  # what follows the fitted constants: a user's fixed numbers, then padding
+    clamped: np.ndarray  # (states,): the amounts that count as empty below zero
 
-
-class Legs(NamedTuple):
-    start: Float[Array, "legs states layers rows"]  # layer 0 is the state, the others its slopes
-    goes_on: Bool[Array, " legs"]  # from where the leg before ended, instead of from `start`
-    inputs: Float[Array, "legs inputs 4 rows"]
-    span: Float[Array, "legs rows"]
-
-
-class Solver(NamedTuple):
-    """A system on the host, and how to integrate it."""
-
-    formula: Formula
-    scale: np.ndarray
-    tolerance: float = 1e-9
-    stiff: bool = False
-    budget: int = 100_000  # of steps, in one call
-    amounts: Any = False  # the states that only noise takes below zero
-
-    @property
-    def room(self) -> int:
-        """For constants: one size for most systems of so many states."""
-        count, usual = (
-            len(self.formula.constants) + len(self.formula.numbers),
-            4 * len(self.scale) + 6,
-        )
-        return usual * max(-(-count // usual), 1)
-
-    def with_slopes(self, states: np.ndarray) -> np.ndarray:
-        """States (..., states, rows) with layers for their slopes in the start and constants."""
-        count = len(self.scale)
-        layers = np.zeros((*states.shape[:-1], 1 + count + self.room, states.shape[-1]))
-        layers[..., 0, :] = states
-        layers[..., 1 : 1 + count, :] = np.eye(count)[:, :, None]
-        return layers
-
-    def __call__(self, legs: Legs) -> tuple[np.ndarray, bool]:
-        """Each leg's end, which is NaN once one fails, and whether the budget was the cause."""
-        tree, constants, numbers = extended(self.formula)
+    @classmethod
+    def of(cls, formula: Formula, states: int, amounts: np.ndarray | bool = False) -> "Program":
+        """Prepare a formula. `amounts` marks the states that only noise takes below zero."""
+        tree, constants, numbers = with_clamped_roots(formula)
         nodes = [
             (CONSTANT, len(constants) + arg) if op == NUMBER else (op, arg)
             for op, arg in nodes_of(tree)
         ]
-        amounts = fragile(self.formula, len(self.scale)) & self.amounts
-        system: Any = (
-            pack(nodes, 128 * -(-len(nodes) // 128)),
-            np.pad(np.append(constants, numbers), (0, self.room - len(constants) - len(numbers))),
-            *map(np.asarray, (self.scale, amounts, self.tolerance)),
+        used = len(constants) + len(numbers)
+        room = _round_up(max(used, 1), 4 * states + 6)
+        return cls(
+            pack(nodes, _round_up(len(nodes), NODE_PADDING)),
+            np.concatenate([numbers, np.zeros(room - used)]),
+            singular_at_zero(formula, states) & amounts,
         )
-        total, inputs = legs.inputs.shape[:2]
-        chunk = 3 if legs.span.shape[1] > 1 else 64
-        wider = (0, 0), (0, INPUTS * (inputs // INPUTS + 1) - inputs), (0, 0), (0, 0)
-        legs = legs._replace(inputs=np.pad(legs.inputs, wider))  # type: ignore[arg-type]
-        ends, left, last = np.full(legs.start.shape, np.nan), self.budget, legs.start[0]
-        for first in range(0, total, chunk):
-            count = min(chunk, total - first)
-            places = np.minimum(np.arange(first, first + chunk), total - 1)
-            part = Legs(*(each[places] for each in legs))
-            arguments = System(*system), part, last, np.int32(count), np.int32(left)
+
+
+class Intervals(NamedTuple):
+    """Blocks of intervals. The last axis of each array runs over the intervals of a block."""
+
+    start: np.ndarray  # (blocks, states, layers, width)
+    continues: np.ndarray  # (blocks,): from the end of the block before, instead of from `start`
+    inputs: np.ndarray  # (blocks, inputs, 4, width): cubics in the rescaled time
+    duration: np.ndarray  # (blocks, width)
+
+
+class Solution(NamedTuple):
+    """The states at the intervals' ends, which are NaN from the first block that fails."""
+
+    ends: np.ndarray
+    out_of_steps: bool  # whether that was the cause of a failure
+
+
+class _System(NamedTuple):
+    tree: Tree
+    constants: np.ndarray
+    scale: np.ndarray
+    clamped: np.ndarray
+    tolerance: np.ndarray
+
+
+@dataclass(frozen=True)
+class Solver:
+    """How to integrate one system, at any constants."""
+
+    program: Program
+    scale: np.ndarray  # (states,): the least size that has to be resolved
+    tolerance: float = 1e-9  # relative
+    stiff: bool = False  # whether to use the implicit method
+    max_steps: int = 100_000  # in one call
+
+    def integrate(self, constants: np.ndarray, intervals: Intervals) -> Solution:
+        """Integrate the blocks in order. The ends have the shape of `intervals.start`."""
+        system = _System(
+            self.program.tree,
+            np.concatenate([constants, self.program.numbers]),
+            np.asarray(self.scale),
+            self.program.clamped,
+            np.asarray(self.tolerance),
+        )
+        blocks, inputs, _, width = intervals.inputs.shape
+        padded = np.zeros((blocks, _round_up(inputs + 1, INPUT_PADDING), 4, width))
+        padded[:, :inputs] = intervals.inputs
+        intervals = intervals._replace(inputs=padded)
+
+        per_call = BLOCKS_PER_CALL if width > 1 else INTERVALS_PER_CALL
+        ends = np.full(intervals.start.shape, np.nan)
+        steps_left = self.max_steps
+        previous = intervals.start[0]
+        for first in range(0, blocks, per_call):
+            count = min(per_call, blocks - first)
+            places = np.minimum(np.arange(first, first + per_call), blocks - 1)
+            chunk = Intervals(*(array[places] for array in intervals))
+            arguments = system, chunk, previous, np.int32(count), np.int32(steps_left)
             with on_host():
-                found, done, steps, spent = stage(_integrate, *arguments, stiff=self.stiff)(
-                    *arguments
-                )
-            done, left = int(done), left - int(steps)
+                compiled = stage(_integrate, *arguments, stiff=self.stiff)
+                found, done, steps, out_of_steps = compiled(*arguments)
+            done = int(done)
             ends[first : first + done] = np.asarray(found)[:done]
             if done < count:
-                return ends, bool(spent)
-            last = ends[first + count - 1]
-        return ends, False
+                return Solution(ends, bool(out_of_steps))
+            steps_left -= int(steps)
+            previous = ends[first + count - 1]
+        return Solution(ends, False)
 
-    def across(
-        self, states: np.ndarray, inputs: np.ndarray, span: np.ndarray
-    ) -> tuple[np.ndarray, bool]:
-        """Legs that do not depend on each other. Ends are (legs, states, layers), with slopes."""
-        count, rows = len(span), ROWS
-        places = np.minimum(np.arange(-(-count // rows) * rows), count - 1).reshape(-1, rows)
-        start, inputs, span = (np.moveaxis(x[places], 1, -1) for x in (states, inputs, span))
-        parts: Any = self.with_slopes(start), np.zeros(len(span), bool), inputs, span
-        ends, spent = self(Legs(*parts))
-        return np.moveaxis(ends, -1, 1).reshape(-1, *ends.shape[1:3])[:count], spent
+    def integrate_each(
+        self, constants: np.ndarray, starts: np.ndarray, inputs: np.ndarray, durations: np.ndarray
+    ) -> Solution:
+        """Integrate independent intervals from `starts` (intervals, states), with sensitivities.
+
+        The ends are (intervals, states, layers), without the layers that are only padding.
+        """
+        count, states = starts.shape
+        places = np.minimum(np.arange(_round_up(count, BLOCK)), count - 1).reshape(-1, BLOCK)
+        intervals = Intervals(
+            self.with_sensitivities(constants, starts[places].swapaxes(1, 2)),
+            np.zeros(len(places), bool),
+            inputs[places].transpose(0, 2, 3, 1),
+            durations[places],
+        )
+        ends, out_of_steps = self.integrate(constants, intervals)
+        layers = 1 + states + len(constants)
+        ends = ends[:, :, :layers].transpose(0, 3, 1, 2).reshape(-1, states, layers)
+        return Solution(ends[:count], out_of_steps)
+
+    def with_sensitivities(self, constants: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        """Give initial states (blocks, states, width) all their layers."""
+        blocks, states, width = starts.shape
+        room = len(constants) + len(self.program.numbers)
+        layers = np.zeros((blocks, states, 1 + states + room, width))
+        layers[:, :, 0] = starts
+        layers[:, :, 1 : 1 + states] = np.eye(states)[:, :, None]
+        return layers
+
+
+def _round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+class _Progress(NamedTuple):
+    done: Array
+    y: Array
+    ends: Array
+    steps: Array
+    going: Array
+    out_of_steps: Array
 
 
 def _integrate(
-    system: System, legs: Legs, last: Array, count: Array, budget: Array, stiff: bool
-) -> tuple[Array, ...]:
-    """The ends of the first `count` legs, how many were done, the steps, and if those ran out."""
+    system: _System, intervals: Intervals, previous: Array, count: Array, budget: Array, stiff: bool
+) -> tuple[Array, Array, Array, Array]:
+    """The ends of the first `count` blocks, how many were done, the steps, and if those ran out."""
     import diffrax
 
     from jaxsr.models.extrapolation import ExtrapolatedEuler
 
-    states, layers, rows = last.shape
+    _, layers, width = previous.shape
     links = link(system.tree)
-    plan = links, route(system.tree, links)
-    # Slopes in the start are held to a loose tolerance, which keeps an explicit solver stable.
-    layer = jnp.arange(layers)[:, None]
-    ratio = (system.scale[:, None] / system.scale)[:, : layers - 1]
-    ratio = jnp.pad(ratio, ((0, 0), (1, max(layers - 1 - states, 0))), constant_values=IGNORED)
-    least = jnp.where(
-        layer == 0,
-        1e-3 * system.tolerance * system.scale[:, None, None],
-        jnp.minimum((IGNORED if stiff else 1e-3) * ratio[:, :, None], IGNORED),
+    sweep = links, route(system.tree, links)
+    rates = kernel(_rates, len(system.tree.op) <= MOST_KERNEL_NODES)
+    controller = diffrax.PIDController(
+        system.tolerance,
+        _absolute_tolerances(system, layers, stiff),
+        norm=lambda error: jnp.max(jnp.abs(error)),
+        dtmin=1e-14,
+        force_dtmin=False,
     )
 
-    def evaluate(s: Array, y: Array, leg: Any) -> tuple[Array, Array]:
-        return kernel(_rates, len(system.tree.op) <= 256)(y, s, *leg, system, plan)
+    def evaluate(time: Array, y: Array, block: tuple[Array, Array]) -> tuple[Array, Array]:
+        return rates(y, time, *block, system, sweep)
 
-    def advance(carry: Any) -> Any:
-        i, y, ends, steps, _, _ = carry
-        leg = take(legs, i)
+    def advance(progress: _Progress) -> _Progress:
+        block = take(intervals, progress.done)
         solution = diffrax.diffeqsolve(
-            diffrax.ODETerm(lambda *at: evaluate(*at)[0]),
+            diffrax.ODETerm(lambda time, y, args: evaluate(time, y, args)[0]),
             ExtrapolatedEuler(evaluate) if stiff else diffrax.Tsit5(),
-            0.0,
-            1.0,
-            1.0,
-            jnp.where(leg.goes_on, y, leg.start),
-            (leg.inputs, leg.span),
-            stepsize_controller=diffrax.PIDController(
-                system.tolerance,
-                least,
-                norm=lambda error: jnp.max(jnp.abs(error)),
-                dtmin=1e-14,
-                force_dtmin=False,
-            ),
+            t0=0.0,
+            t1=1.0,
+            dt0=1.0,
+            y0=jnp.where(block.continues, progress.y, block.start),
+            args=(block.inputs, block.duration),
+            stepsize_controller=controller,
             adjoint=diffrax.ForwardMode(),
-            max_steps=LEG_STEPS[rows == 1],
+            max_steps=INTERVAL_STEPS if width == 1 else BLOCK_STEPS,
             throw=False,
         )
         y = solution.ys[0]
-        sound = (solution.result == diffrax.RESULTS.successful) & jnp.isfinite(y[:, 0]).all()
-        steps += solution.stats["num_steps"].astype(jnp.int32)
-        spent = (solution.result == diffrax.RESULTS.max_steps_reached) | (steps > budget)
-        return i + (sound & ~spent), y, put(ends, i, y), steps, sound & ~spent, spent
+        steps = progress.steps + solution.stats["num_steps"].astype(jnp.int32)
+        out_of_steps = (solution.result == diffrax.RESULTS.max_steps_reached) | (steps > budget)
+        reached = (solution.result == diffrax.RESULTS.successful) & jnp.isfinite(y[:, 0]).all()
+        going = reached & ~out_of_steps
+        ends = put(progress.ends, progress.done, y)
+        return _Progress(progress.done + going, y, ends, steps, going, out_of_steps)
 
-    start = jnp.int32(0), last, legs.start, jnp.int32(0), jnp.array(True), jnp.array(False)
-    done, _, ends, steps, _, spent = lax.while_loop(
-        lambda carry: (carry[0] < count) & carry[4], advance, start
+    zero = jnp.int32(0)
+    start = _Progress(
+        zero, previous, jnp.asarray(intervals.start), zero, jnp.array(True), jnp.array(False)
     )
-    return ends, done, steps, spent
+    end = lax.while_loop(lambda progress: (progress.done < count) & progress.going, advance, start)
+    return end.ends, end.done, end.steps, end.out_of_steps
+
+
+def _absolute_tolerances(system: _System, layers: int, stiff: bool) -> Array:
+    """For each state and layer. The derivatives in the constants take the steps of the rest."""
+    scale = system.scale[:, None]
+    states = len(scale)
+    tolerances = jnp.full((states, layers), UNCONTROLLED)
+    if layers > 1 and not stiff:
+        loose = jnp.minimum(SENSITIVITY_TOLERANCE * (scale / scale.T), UNCONTROLLED)
+        tolerances = tolerances.at[:, 1 : 1 + states].set(loose)
+    return tolerances.at[:, :1].set(ABSOLUTE_TOLERANCE * system.tolerance * scale)[:, :, None]
 
 
 def _rates(
-    y: Array, s: Array, inputs: Array, span: Array, system: System, plan: Any
+    y: Array,
+    time: Array,
+    cubics: Array,
+    duration: Array,
+    system: _System,
+    sweep: tuple[Links, Route],
 ) -> tuple[Array, Array]:
-    """The rates of the states and of their slopes in a leg's own time, and their Jacobian."""
-    from jaxsr.models.extrapolation import times
+    """The derivative of every layer in the rescaled time, and the Jacobian in the states."""
+    from jaxsr.models.extrapolation import apply_each
 
-    (states, layers, rows), tree, (links, way) = y.shape, system.tree, plan
-    now = inputs[:, 0] + s * (inputs[:, 1] + s * (inputs[:, 2] + s * inputs[:, 3]))
-    empty = (y[:, 0] < 0) & system.amounts[:, None]
-    X = jnp.vstack([jnp.where(empty, EMPTY, y[:, 0]), now])
+    states, layers, width = y.shape
+    tree = system.tree
+    links, way = sweep
+    inputs = cubics[:, 0] + time * (cubics[:, 1] + time * (cubics[:, 2] + time * cubics[:, 3]))
+    empty = (y[:, 0] < 0) & system.clamped[:, None]
+    X = jnp.vstack([jnp.where(empty, EMPTY, y[:, 0]), inputs])
     tape = blank_tape(tree, X)
-    values = forward(tree, links, system.constants, X, tape)
-    adjoints, width = reverse(tree, links, way, values, tape), max(layers, 1 + states)
+    values = forward(tree, links, jnp.asarray(system.constants), X, tape)
+    adjoints = reverse(tree, links, way, values, tape)
 
-    def collect(i: Array, table: Array) -> Array:
+    # For each equation: its value, then its partial derivatives in the states and the constants.
+    entries = max(layers, 1 + states)
+
+    def collect(i: Array, partials: Array) -> Array:
         op, arg = take(tree, i)
-        is_root, row = take(links.root, i), take(links.owner, i) * width
-        wanted = ((op == VARIABLE) & (arg < states)) | ((op == CONSTANT) & (layers > 1))
+        first = take(links.owner, i) * entries
+        is_unknown = ((op == VARIABLE) & (arg < states)) | ((op == CONSTANT) & (layers > 1))
 
-        def add(table: Array) -> Array:
-            place = row + 1 + arg + states * (op == CONSTANT)
-            return put(table, place, take(table, place) + finite(take(adjoints, i)))
+        def add_adjoint(partials: Array) -> Array:
+            place = first + 1 + arg + states * (op == CONSTANT)
+            return put(partials, place, take(partials, place) + finite(take(adjoints, i)))
 
-        table = lax.cond(wanted, add, lambda table: table, table)
-        return lax.cond(is_root, lambda t: put(t, row, take(values, i)), lambda t: t, table)
+        def set_value(partials: Array) -> Array:
+            return put(partials, first, take(values, i))
 
-    table = jnp.zeros((states * width, rows))
-    table = lax.fori_loop(jnp.int32(0), links.length, collect, table)
-    table = table.reshape(states, width, rows) * span[None, None]
-    jacobian = jnp.where(empty[None], 0, table[:, 1 : 1 + states])
+        partials = lax.cond(is_unknown, add_adjoint, lambda same: same, partials)
+        return lax.cond(take(links.root, i), set_value, lambda same: same, partials)
+
+    partials = jnp.zeros((states * entries, width))
+    partials = lax.fori_loop(jnp.int32(0), links.length, collect, partials)
+    partials = partials.reshape(states, entries, width) * duration[None, None]
+    jacobian = jnp.where(empty[None], 0, partials[:, 1 : 1 + states])
+
+    # The sensitivity equations: S' = J S, plus the partial derivative for a constant's layer.
     layer = jnp.arange(layers)[None, :, None]
-    own = jnp.where((layer == 0) | (layer > states), table[:, :layers], 0)
-    return own + jnp.where(layer == 0, 0, times(jacobian, y)), jacobian
+    direct = jnp.where((layer == 0) | (layer > states), partials[:, :layers], 0)
+    return direct + jnp.where(layer == 0, 0, apply_each(jacobian, y)), jacobian

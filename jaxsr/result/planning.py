@@ -120,7 +120,7 @@ def _run(
     dynamics: Dynamics,
     duration: float,
 ) -> Experiment:
-    from jaxsr.models.simulation import with_slopes
+    from jaxsr.models.simulation import with_sensitivities
 
     names, n, samples = list(source.symbols), len(source.targets), dynamics.samples
     steps = int(np.clip((samples - 1) // 3, 1, STEPS))
@@ -140,7 +140,9 @@ def _run(
         forecasts = []
         for law in laws:
             runs = [
-                with_slopes(law.formula, scale, p[:n], profiles(p, legs, legs).T, duration / legs)
+                with_sensitivities(
+                    law.formula, scale, p[:n], profiles(p, legs, legs).T, duration / legs
+                )
                 for p in points
             ]
             layers = np.reshape(runs, (len(points), (legs + 1) * n, -1))

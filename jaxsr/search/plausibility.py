@@ -5,46 +5,52 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxsr.data.amounts import amounts_among
 from jaxsr.expressions.operators import CODE
 from jaxsr.expressions.postfix import Formula, compute
 
-LOW = 0.05  # of its greatest value, for an amount to be running out
-
 # On the scale of chi-squared, where 6 is odds of twenty to one.
-DRAINING_COST = 6.0  # for going on using up an amount of which there is none left
-BOUNDLESS_COST = 4.0  # for a rate that has no limit as amounts run out, or divides by one
-CURVED_COST = 2.0  # for anything but mass action, which is the first guess in most fields
+DRAINING_COST = 6.0
+UNBOUNDED_COST = 4.0
+NONPOLYNOMIAL_COST = 2.0  # mass action is the first guess in most fields
+
+PROBES = 64  # points at which the rates are tried, each with about a third of its amounts empty
+RUNNING_OUT = 0.05  # the share of its greatest value below which the data takes such an amount
+TRACE = 1e-9  # of an amount's greatest value: as good as empty, but safe to divide by
+MARGIN = 1e3  # a rate this many times smaller than in the data is nil, and larger is unbounded
 _POLYNOMIAL = [CODE[name] for name in "pad variable constant integer number + - * power".split()]
 
 
 class Flaws(NamedTuple):
-    drains: bool
-    boundless: bool
-    curved: bool
+    drains: bool  # it goes on using up an amount of which there is none left
+    unbounded: bool  # it has no limit as amounts run out, or divides by one that does
+    nonpolynomial: bool
 
     @property
     def price(self) -> float:
-        return float(np.dot(self, (DRAINING_COST, BOUNDLESS_COST, CURVED_COST)))
+        return float(np.dot(self, (DRAINING_COST, UNBOUNDED_COST, NONPOLYNOMIAL_COST)))
 
 
 def flaws_of(formula: Formula, states: Sequence[int], X: np.ndarray) -> Flaws:
-    """What speaks against equations for those states, on the points X.
+    """What speaks against the equations of those states, given the data's points X."""
+    amounts = amounts_among(X)
+    greatest = X.max(axis=1, keepdims=True)
+    shares = np.clip(np.random.default_rng(0).uniform(-0.5, 1, (len(X), PROBES)), 0, 1)
+    depleted = greatest * shares
+    runs_out = X.min(axis=1, keepdims=True) < RUNNING_OUT * greatest
 
-    A column that is never negative is taken for an amount, such as a concentration or a flow.
-    """
-    rng, high = np.random.default_rng(0), X.max(axis=1, keepdims=True)
-    amounts = X.min(axis=1) >= -0.03 * high[:, 0]
-    shares = np.clip(rng.uniform(-0.5, 1, (len(X), 64)), 0, 1)
-    gone = np.where(X.min(axis=1, keepdims=True) < LOW * high, high * shares, high)
-    drains = boundless = False
+    drains = unbounded = False
     for state, rate in zip(states, formula.each(), strict=True):
-        if amounts[[state, *rate.columns]].all():
-            usual = np.abs(rate(X, X.shape[1])).max()
-            empty = high * np.where(np.arange(len(X))[:, None] == state, 1e-9, shares + 1e-9)
-            drains |= bool(np.any(~(rate(empty, 64) >= -1e-3 * usual)))
-            boundless |= bool(np.any(~(np.abs(rate(high * shares, 64)) <= 1e3 * usual)))
-            boundless |= _divides_by_zero(rate, gone)
-    return Flaws(drains, boundless, not np.isin(formula.tree.op, _POLYNOMIAL).all())
+        if not amounts[[state, *rate.columns]].all():
+            continue
+        usual = np.abs(rate(X, X.shape[1])).max()
+        none_left = greatest * (shares + TRACE)
+        none_left[state] = TRACE * greatest[state]
+        # Written so that a rate of NaN counts as a flaw.
+        drains |= not np.all(rate(none_left, PROBES) >= -usual / MARGIN)
+        unbounded |= not np.all(np.abs(rate(depleted, PROBES)) <= usual * MARGIN)
+        unbounded |= _divides_by_zero(rate, np.where(runs_out, depleted, greatest))
+    return Flaws(drains, unbounded, not np.isin(formula.tree.op, _POLYNOMIAL).all())
 
 
 def _divides_by_zero(rate: Formula, X: np.ndarray) -> bool:

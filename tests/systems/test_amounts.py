@@ -8,7 +8,7 @@ import jaxsr
 from benchmarks.systems import table_of, verdict
 from jaxsr.data.amounts import is_amount
 from jaxsr.expressions.postfix import Formula, spell
-from jaxsr.models.amounts import extended, fragile
+from jaxsr.models.amounts import singular_at_zero, with_clamped_roots
 from jaxsr.models.simulation import integrate
 from jaxsr.search.data import Data
 from jaxsr.search.plausibility import flaws_of
@@ -74,7 +74,7 @@ def test_a_simulation_that_truly_leaves_the_domain_says_so(words, start):
 
 
 def test_a_root_rests_at_zero_but_a_whole_power_keeps_its_negative_base():
-    law = extended(Formula(spell("x0 ^0.5 x0 c0 pow x0 16 pow"), np.array([1.5])))
+    law = with_clamped_roots(Formula(spell("x0 ^0.5 x0 c0 pow x0 16 pow"), np.array([1.5])))
     values = [each(np.array([[-2.0, 4]]), 2).tolist() for each in law.each()]
     assert values == [[0, 2], [0, 8], [2**16, 4**16]]
 
@@ -87,13 +87,13 @@ def test_noise_about_zero_is_told_from_a_swing_below_it():
 
 def test_only_states_under_a_root_or_in_a_divisor_are_fragile():
     law = Formula(spell("x0 x1 ^0.5 * x3 1 x2 + / x3 ^2 x0 exp"), np.zeros(0))
-    assert fragile(law, 4).tolist() == [False, True, True, False]
+    assert singular_at_zero(law, 4).tolist() == [False, True, True, False]
 
 
 def test_dividing_by_an_amount_is_a_flaw_only_if_it_runs_out():
     law = Formula(spell("-1 -1 x0 / exp *"), np.zeros(0))
-    assert flaws_of(law, [0], np.array([[0.01, 1, 5]])).boundless
-    assert not flaws_of(law, [0], np.array([[300.0, 350]])).boundless
+    assert flaws_of(law, [0], np.array([[0.01, 1, 5]])).unbounded
+    assert not flaws_of(law, [0], np.array([[300.0, 350]])).unbounded
 
 
 def test_a_search_down_to_zero_refuses_to_divide_by_an_amount(x64):
