@@ -32,32 +32,10 @@ LIBRARIES = (
     *("diffrax", "equinox", "lineax", "optimistix", "jaxtyping"),
     *("flax", "gpjax", "numpyro", "optax", "paramax"),
 )
-# Those of JAX's settings that can change what a function is traced to.
-_SETTINGS = (
-    "jax_allow_f16_reductions",
-    "jax_check_static_indices",
-    "jax_custom_vjp3",
-    "jax_debug_key_reuse",
-    "jax_default_dtype_bits",
-    "jax_default_matmul_precision",
-    "jax_default_prng_impl",
-    "jax_disable_jit",
-    "jax_enable_custom_prng",
-    "jax_enable_x64",
-    "jax_error_checking_behavior_divide",
-    "jax_error_checking_behavior_nan",
-    "jax_error_checking_behavior_oob",
-    "jax_explicit_x64_dtypes",
-    "jax_export_calling_convention_version",
-    "jax_high_dynamic_range_gumbel",
-    "jax_random_seed_offset",
-    "jax_remat3",
-    "jax_scan3",
-    "jax_softmax_custom_jvp",
-    "jax_threefry_partitionable",
-    "jax_use_direct_linearize",
-    "jax_use_shardy_partitioner",
-    "jax_use_simplified_jaxpr_constants",
+# Each release of JAX brings new settings, so all of them are in the key but these: what concerns
+# the cache, logs and devices, and the promotion rules, which every stage sets for itself.
+_LEAVES_TRACES_ALONE = re.compile(
+    r"cache|_log_|logging|dump|traceback|platform|device|transfer_guard|pallas|numpy_\w+_promotion"
 )
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -108,7 +86,9 @@ def _replay(content: bytes) -> Callable:
 
 
 def _key(module: str, description: str) -> str:
-    settings = [getattr(jax.config, name, None) for name in _SETTINGS]
+    settings = sorted(
+        item for item in jax.config.values.items() if not _LEAVES_TRACES_ALONE.search(item[0])
+    )
     # Equinox reads from the environment how diffrax is to report errors.
     equinox = sorted(item for item in os.environ.items() if item[0].startswith("EQX_"))
     # The functions in a pytree's description are jaxsr's own; only their addresses vary.

@@ -126,4 +126,4 @@ def test_a_named_tuple_that_cannot_be_registered_is_still_returned(monkeypatch):
 
 def test_an_error_in_a_stage_is_not_hidden():
     with pytest.raises(TypeError, match="this has changed"):
-        compiled.stage(refuse, X)
+        compiled.stage(refuse, np.float32(1))

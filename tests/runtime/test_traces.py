@@ -89,6 +89,12 @@ def test_a_setting_that_changes_a_trace_has_its_own(setting, is_traced):
     assert not is_traced()
 
 
+def test_a_setting_that_cannot_change_a_trace_shares_it(is_traced):
+    is_traced()
+    with jax.numpy_rank_promotion("raise"), jax.default_device(jax.devices("cpu")[0]):
+        assert not is_traced()
+
+
 def test_the_tuning_and_the_environment_of_equinox_are_in_the_key(is_traced, monkeypatch):
     is_traced()
     monkeypatch.setenv("EQX_ON_ERROR", "nan")
