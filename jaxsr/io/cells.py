@@ -1,7 +1,8 @@
 """A column's cells as numbers, as measurements that may be limits, or as labels."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from decimal import Decimal
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,7 +21,8 @@ NOT_DETECTED = re.compile(
     r"|n[./]? ?[dqn]\.?|b\.?[dq]\.?l\.?|bl[dq]|blo[dq]|not detected|undetected|below detection",
     re.I,
 )
-LIMIT = re.compile(r"([<>≤≥⩽⩾])=?\s*(.+)")
+# The sign of a limit, a number, and a percent sign.
+_MARKED = re.compile(r"(?:([<>≤≥⩽⩾])=?)?\s*(.+?)\s*(%)?")
 _BELOW = "<≤⩽"
 _NO_LABEL = ("", "nan", "NaN", "<NA>", "NaT", "#N/A")
 _TRUTH = {"true": 1.0, "false": 0.0}
@@ -69,11 +71,12 @@ class Measurements(NamedTuple):
     values: np.ndarray  # float64: the limit in a censored cell, and NaN in an empty one
     censored: np.ndarray  # int8: -1 below the limit, +1 above it, 0 measured
     not_detected: int  # how many of the empty cells say <LOD, n.d. or the like
+    in_percent: bool = False  # whether cells such as 2.6% were read as fractions
 
 
 def numbers(name: str, cells: np.ndarray) -> np.ndarray:
     """A column as float64, with NaN for an empty cell."""
-    values, censored, _ = measurements(name, cells)
+    values, censored = measurements(name, cells)[:2]
     if censored.any():
         row = np.flatnonzero(censored)[0]
         raise InputError(
@@ -93,18 +96,45 @@ def measurements(name: str, cells: np.ndarray) -> Measurements:
     values = {text: _number(text) for text in set(texts)}
     sides: dict[str, int] = {}
     undetected = set()
+    percentages = set()
+    # Under a header such as `yield (%)`, 2.6% is 2.6.
+    exponent = 0 if re.search("%|percent", name, re.I) else -2
     for text in [text for text, value in values.items() if value is None]:
         if NOT_DETECTED.fullmatch(text):
             values[text] = np.nan
             undetected.add(text)
-        elif (limit := LIMIT.fullmatch(text)) and (value := _limit(limit[2])) is not None:
-            values[text] = value
-            sides[text] = -1 if limit[1] in _BELOW else 1
+        elif (marked := _MARKED.fullmatch(text)) and (value := _plain(marked[2])) is not None:
+            if marked[1]:
+                sides[text] = -1 if marked[1] in _BELOW else 1
+            if marked[3] and exponent:
+                value = float(Decimal(repr(value)).scaleb(exponent))
+                percentages.add(text)
+            values[text] = value if marked[1] or marked[3] else None
     _refuse_strays(name, texts, values)
+    if percentages:
+        for row, text in enumerate(texts):
+            if text not in percentages and abs(values[text] or 0) > 0:
+                raise InputError(
+                    f"column {name!r} has percentages, but {text!r} in data row {row + 1} has no "
+                    "% sign; write it in all of the cells or in none"
+                )
     return Measurements(
         np.array([values[text] for text in texts], np.float64),
         np.array([sides.get(text, 0) for text in texts], np.int8),
         sum(text in undetected for text in texts),
+        bool(percentages),
+    )
+
+
+def special_cells(columns: Mapping[str, np.ndarray]) -> tuple[dict[str, int], tuple[str, ...]]:
+    """Each column's count of `<LOD`, `n.d.` and the like, and a note for each in percent."""
+    texts = {name: cells for name, cells in columns.items() if cells.dtype.kind in "OUT"}
+    read = {name: measurements(name, cells) for name, cells in texts.items()}
+    counts = {name: column.not_detected for name, column in read.items() if column.not_detected}
+    return counts, tuple(
+        f"The percentages in {name!r} were read as fractions: 1% is 0.01."
+        for name, column in read.items()
+        if column.in_percent
     )
 
 
@@ -159,8 +189,8 @@ def _refuse_strays(name: str, texts: list[str], values: dict[str, float | None])
     )
 
 
-def _limit(text: str) -> float | None:
-    """The number after < or >. A comma in it marks decimals, unless it could group thousands."""
+def _plain(text: str) -> float | None:
+    """The number beside <, > or %. A comma marks decimals, unless it could group thousands."""
     if not re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
         text = text.replace(",", ".")
     value = _number(text)

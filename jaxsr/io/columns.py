@@ -25,6 +25,10 @@ class Table(dict[str, np.ndarray]):
         self.lines_left_out: dict[str, int] = dict(source.lines_left_out) if source else {}
         # Why each column that is not here is not.
         self.columns_left_out: dict[str, str] = dict(source.columns_left_out) if source else {}
+        # What else was decided in reading it, as sentences.
+        self.notes: tuple[str, ...] = source.notes if source else ()
+        # The columns whose cells were copied to the rows of replicates that stood side by side.
+        self.copied: frozenset[str] = source.copied if source else frozenset()
         # Each row's position in the user's table, if that is not its position here.
         self.origins: np.ndarray | None = source.origins if source else None
 

@@ -10,12 +10,12 @@ import numpy as np
 from jaxsr.data.runs import Runs
 from jaxsr.errors import InputError
 from jaxsr.expressions.template import Template
-from jaxsr.io.cells import NotNumbers, measurements, numbers
-from jaxsr.io.columns import as_array, columns_of
+from jaxsr.io.cells import NotNumbers, measurements, numbers, special_cells
+from jaxsr.io.columns import Table, as_array, columns_of
 from jaxsr.io.counters import COUNTS_ROWS, counts_rows
 from jaxsr.io.formulas import parse_system
 from jaxsr.io.names import find, listed, symbols
-from jaxsr.io.selection import FEWEST_ROWS, NOISES, check_sizes, not_detected
+from jaxsr.io.selection import FEWEST_ROWS, NOISES, check_sizes
 from jaxsr.io.timelines import read_inputs, timeline, with_starts
 
 MOST_STATES, MOST_INPUTS = 24, 24
@@ -49,6 +49,7 @@ class Experiments:
     censored: np.ndarray | None = None  # int8 like `runs.Y`: -1 below that limit, +1 above it
     lines_left_out: dict[str, int] = field(default_factory=dict)  # of a file, by reason
     empty_cells: dict[str, int] = field(default_factory=dict)  # that say <LOD or n.d., by column
+    notes: tuple[str, ...] = ()  # what else was decided in reading the table, as sentences
     readings: dict[str, str] = field(default_factory=dict)  # of each input, between its samples
 
 
@@ -86,7 +87,7 @@ def select_runs(
     line = timeline(columns, time, experiment)
     measured = [measurements(name, columns[name]) for name in states]
     Y = np.column_stack([state.values for state in measured])
-    Y[~np.isfinite(Y)] = np.nan
+    Y[~np.isfinite(Y) | _copies(columns, states)] = np.nan
     given = _sigmas(sigma, states, columns, Y)
     line, known = with_starts(line, initial, time, experiment, states)
     cubics, jumps, readings = read_inputs(columns, inputs, hold, line)
@@ -115,6 +116,10 @@ def select_runs(
     )
     parts = [Part(tuple(map(states.index, group)), template) for group, template in groups]
     parts += [Part((k,), None) for k, name in enumerate(states) if name not in texts]
+    empty_cells, notes = special_cells({n: columns[n] for n in (*states, *inputs) if n != time})
+    if line.kind != "numbers":
+        origin = " from the earliest row" if line.kind == "dates" else ""
+        notes += (f"The {line.kind} in {time!r} count in seconds{origin}.",)
     return Experiments(
         runs,
         time,
@@ -129,9 +134,10 @@ def select_runs(
         len(Y) - len(rows),
         left_out,
         rows=columns.positions(rows),
-        censored=np.column_stack([state.censored for state in measured])[rows],
+        censored=np.column_stack([state.censored for state in measured])[rows] * ~np.isnan(Y[rows]),
         lines_left_out=columns.lines_left_out,
-        empty_cells=not_detected({n: columns[n] for n in (*states, *inputs) if n != time}),
+        empty_cells=empty_cells,
+        notes=columns.notes + notes,
         readings={name: readings[name] for name in inputs},
     )
 
@@ -153,6 +159,13 @@ def _default_states(columns: dict[str, np.ndarray], left_out: dict[str, str]) ->
     if len(counters) < len(varying):
         left_out |= dict.fromkeys(counters, COUNTS_ROWS)
     return [name for name in varying if name not in left_out]
+
+
+def _copies(columns: Table, states: list[str]) -> np.ndarray:
+    """The cells that only repeat a reading on the rows of another state's replicates."""
+    positions = columns.positions(np.arange(len(columns[states[0]])))
+    again = np.diff(positions, prepend=-1) == 0
+    return np.outer(again, [name in columns.copied for name in states])
 
 
 def _equations(formula: Any, states: Any, columns: dict[str, np.ndarray]) -> dict[str, str]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxsr.errors import InputError, unknown
 from jaxsr.expressions.template import Template
-from jaxsr.io.cells import NotNumbers, measurements, numbers
+from jaxsr.io.cells import NotNumbers, measurements, numbers, special_cells
 from jaxsr.io.columns import Table, as_column, columns_of
 from jaxsr.io.counters import COUNTS_ROWS, counts_rows
 from jaxsr.io.formulas import parse
@@ -43,6 +43,7 @@ class Selection:
     censored: np.ndarray | None = None  # int8 like y: -1 below the limit in y, +1 above, 0 measured
     lines_left_out: dict[str, int] = field(default_factory=dict)  # of a file, by reason
     empty_cells: dict[str, int] = field(default_factory=dict)  # that say <LOD or n.d., by column
+    notes: tuple[str, ...] = ()  # what else was decided in reading the table, as sentences
     counters: dict[str, np.ndarray] = field(default_factory=dict)  # left out as they count rows
 
 
@@ -64,7 +65,7 @@ def select(
         raise InputError("the table has no columns")
     rows = len(next(iter(columns.values())))
     target, cells = _column(target, "target", columns, rows)
-    y, censored, _ = measurements(target, cells)
+    y, censored = measurements(target, cells)[:2]
     roles = {target: y}
     if isinstance(sigma, str):
         sigma = sigma if sigma in NOISES else find(sigma, [*NOISES, *columns])
@@ -108,6 +109,7 @@ def select(
         sigma = sigma[usable]
     y = y[usable]
     _check_columns(target, y, used, left_out)
+    empty_cells, notes = special_cells({target: cells} | {name: columns[name] for name in kept})
     return Selection(
         target,
         {name: names[name] for name in used},
@@ -121,20 +123,14 @@ def select(
         rows=columns.positions(np.flatnonzero(usable)),
         censored=censored[usable],
         lines_left_out=columns.lines_left_out,
-        empty_cells=not_detected({target: cells} | {name: columns[name] for name in kept}),
+        empty_cells=empty_cells,
+        notes=columns.notes + notes,
         counters={
             name: values[usable]
             for name, values in counters.items()
             if np.isfinite(values[usable]).all()
         },
     )
-
-
-def not_detected(columns: Mapping[str, np.ndarray]) -> dict[str, int]:
-    """How many cells say `<LOD`, `n.d.` or the like, in each column that has any."""
-    texts = {name: cells for name, cells in columns.items() if cells.dtype.kind in "OUT"}
-    counts = {name: measurements(name, cells).not_detected for name, cells in texts.items()}
-    return {name: count for name, count in counts.items() if count}
 
 
 def _informative(

@@ -1,6 +1,5 @@
 """A table's times as the nodes of runs, with its inputs between them and its known starts."""
 
-import re
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -9,11 +8,10 @@ import numpy as np
 
 from jaxsr.data import signals
 from jaxsr.errors import InputError
-from jaxsr.io.cells import labels, numbers
-from jaxsr.io.columns import columns_of
+from jaxsr.io.cells import labels, numbers, same_label
+from jaxsr.io.columns import as_table
 from jaxsr.io.names import matches
-
-_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+from jaxsr.io.times import DAY, holds_dates, past_midnight, read_times, read_times_beside
 
 
 class Timeline(NamedTuple):
@@ -24,35 +22,46 @@ class Timeline(NamedTuple):
     t: np.ndarray  # of each node
     run: np.ndarray
     names: list[str]
-    time: str = ""  # the column's name
+    time: str  # the column's name
+    cells: np.ndarray  # that column as it was given
+    kind: str  # of those cells; see `Times`
 
 
-def timeline(columns: dict[str, np.ndarray], time: str, experiment: str | None) -> Timeline:
+def timeline(columns: Mapping[str, np.ndarray], time: str, experiment: str | None) -> Timeline:
     """Rows at one time of a run are repeats. A run's rows need not follow one another."""
-    t = _times(time, columns[time])
+    t, kind = read_times(time, columns[time])
     if not len(t):
         raise InputError("the table has no rows")
     rows = np.flatnonzero(np.isfinite(t))
     if not len(rows):
         raise InputError(f"column {time!r} has no times")
-    names, run = ["1"], np.zeros(len(rows), int)
+    names = ["1"]
+    run = np.zeros(len(rows), int)
     if experiment is not None:
         names, run = labels(experiment, columns[experiment], rows)
     order = np.argsort(run, kind="stable")
-    rows, run = rows[order], run[order]
-    steps, same = np.diff(t[rows]), np.diff(run) == 0
-    if (backward := same & (steps < 0)).any():
+    rows = rows[order]
+    run = run[order]
+    t = t[rows]
+    if kind == "clock times":
+        t = _with_days(t, run, _days({n: c for n, c in columns.items() if n != experiment}, rows))
+    steps = np.diff(t)
+    same_run = np.diff(run) == 0
+    if (backward := same_run & (steps < 0)).any():
         place = np.argmax(backward)
         where = f" of run {names[run[place]]!r}" if experiment else ""
         hint = (
             "" if experiment else "; if there are several runs, name their column as the experiment"
         )
-        raise InputError(
-            f"time runs backward in data row {rows[place + 1] + 1}{where}, from "
-            f"{t[rows[place]]:g} to {t[rows[place + 1]]:g}{hint}"
+        before, after = (
+            f"{t[k]:g}" if kind == "numbers" else columns[time][rows[k]] for k in (place, place + 1)
         )
-    new = np.append(True, ~same | (steps > 0))
-    return Timeline(rows, np.cumsum(new) - 1, t[rows][new], run[new], names, time)
+        raise InputError(
+            f"time runs backward in data row {rows[place + 1] + 1}{where}, "
+            f"from {before} to {after}{hint}"
+        )
+    new = np.append(True, ~same_run | (steps > 0))
+    return Timeline(rows, np.cumsum(new) - 1, t[new], run[new], names, time, columns[time], kind)
 
 
 class Inputs(NamedTuple):
@@ -99,20 +108,33 @@ def _at_nodes(name: str, cells: np.ndarray, line: Timeline) -> np.ndarray:
     return values
 
 
-def _times(name: str, cells: np.ndarray) -> np.ndarray:
-    """Numbers as they are; dates and durations in seconds."""
-    if cells.dtype.kind in "OU" and len(cells) and _DATE.match(str(cells[0])):
-        import pandas as pd
+def _with_days(t: np.ndarray, run: np.ndarray, days: np.ndarray | None) -> np.ndarray:
+    """Times of day, sorted by run, with the days that pass in each run added.
 
-        try:
-            cells = pd.to_datetime(cells, format="ISO8601", utc=True).tz_localize(None).to_numpy()
-        except ValueError as error:
-            raise InputError(
-                f"column {name!r} has a bad date: {str(error).split('. ')[0]}"
-            ) from None
-    if cells.dtype.kind == "M" and len(cells):
-        cells = cells - np.nanmin(cells)
-    return cells / np.timedelta64(1, "s") if cells.dtype.kind == "m" else numbers(name, cells)
+    The `days` are each row's date in seconds, if the table has those in a column of their own.
+    """
+    parts = []
+    for first, end in pairwise(np.flatnonzero(np.diff(run, prepend=-1, append=-1))):
+        times = t[first:end]
+        if times[0] <= 0:  # a stopwatch, which midnight does not touch
+            parts.append(times)
+        elif days is not None and np.ptp(days[first:end]) > 0:
+            parts.append(times + days[first:end] - days[first])
+        else:
+            parts.append(past_midnight(times))
+    return np.concatenate(parts)
+
+
+def _days(columns: Mapping[str, np.ndarray], rows: np.ndarray) -> np.ndarray | None:
+    """Some rows' dates in seconds, from the first column that has dates without a time of day."""
+    for name, cells in columns.items():
+        if holds_dates(cells):
+            days = read_times(name, cells).t
+            # A date is often written only on its first row.
+            days = days[np.maximum.accumulate(np.arange(len(days)) * np.isfinite(days))][rows]
+            if (days % DAY == 0).all():
+                return days
+    return None
 
 
 def with_starts(
@@ -124,40 +146,59 @@ def with_starts(
         return line, known
     if isinstance(initial, Mapping):
         initial = {name: np.atleast_1d(cells) for name, cells in initial.items()}
-    columns = columns_of(initial)
+    columns = as_table(initial, states[0])
     given = {
-        role: found[0]
+        role: columns[found[0]]
         for role in (time, experiment, *states)
         if role and (found := matches(role, columns))
     }
     if not given.keys() & set(states):
         raise InputError(f"initial has none of the states ({', '.join(states)})")
-    count = len(next(iter(columns.values())))
-    row_of = dict.fromkeys(range(len(line.names)), 0)
-    if experiment in given:
-        names, places = labels(experiment, columns[given[experiment]], np.arange(count))
-        for name in names:
-            if name not in line.names:
-                raise InputError(f"initial has a start for run {name!r}, which is not in the table")
-        row_of = {line.names.index(names[place]): row for row, place in enumerate(places)}
-    if count != (len(row_of) if experiment in given else 1):
-        raise InputError(
-            "initial must have one row for all runs, or one for each run that it names"
-        )
-    runs, rows = np.array(list(row_of)), np.array(list(row_of.values()))
+    runs, rows = _rows_of_runs(given, experiment, line.names)
     for k, name in enumerate(states):
         if name in given:
-            known[runs, k] = numbers(name, columns[given[name]])[rows]
-    firsts = np.flatnonzero(np.diff(line.run, prepend=-1))
-    began = line.t[firsts]
+            known[runs, k] = numbers(name, given[name])[rows]
+    began = line.t[np.flatnonzero(np.diff(line.run, prepend=-1))]
     if time in given:
-        starts = _times(time, columns[given[time]])[rows]
+        starts = read_times_beside(time, given[time], line.cells)[rows]
         began[runs] = np.where(np.isnan(starts), began[runs], starts)
+    return starting_at(line, began), np.where(np.isfinite(known), known, np.nan)
+
+
+def starting_at(line: Timeline, began: np.ndarray) -> Timeline:
+    """The timeline with a node at each run's start, where that is before its first row."""
+    firsts = np.flatnonzero(np.diff(line.run, prepend=-1))
     if (late := began > line.t[firsts]).any():
         raise InputError(f"the start of run {line.names[late.argmax()]!r} is after its first row")
-    at = firsts[early := began < line.t[firsts]]
+    early = began < line.t[firsts]
+    at = firsts[early]
     return line._replace(
         node=line.node + np.searchsorted(at, line.node, "right"),
         t=np.insert(line.t, at, began[early]),
         run=np.insert(line.run, at, np.flatnonzero(early)),
-    ), np.where(np.isfinite(known), known, np.nan)
+    )
+
+
+def _rows_of_runs(
+    initial: dict[str, np.ndarray], experiment: str | None, names: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The runs that a table of starts covers, and its row for each."""
+    count = len(next(iter(initial.values())))
+    runs = np.arange(len(names))
+    rows = np.zeros(len(names), int)
+    if experiment is not None and experiment in initial and count:
+        written, places = labels(experiment, initial[experiment], np.arange(count))
+        found = []
+        for label in written:
+            if (name := same_label(label, names)) is None:
+                raise InputError(
+                    f"initial has a start for run {label!r}, which is not in the table"
+                )
+            found.append(names.index(name))
+        runs = np.array(found)[places]
+        rows = np.arange(count)
+    if count != len({*rows}) or len({*runs}) < len(runs):
+        raise InputError(
+            "initial must have one row for all runs, or one for each run that it names"
+        )
+    return runs, rows

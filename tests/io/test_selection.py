@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 
 from jaxsr import InputError
@@ -18,6 +19,8 @@ TABLE = {"a": [1.0, 2.0, 4.0, 8.0], "b": [3, 1, 4, 1], "y": [2.0, 7.0, 1.0, 8.0]
         pd.DataFrame(TABLE).convert_dtypes(),
         pd.DataFrame(TABLE).astype(str),
         pl.DataFrame(TABLE),
+        pa.table(TABLE),
+        pa.record_batch(TABLE),
         pd.DataFrame(TABLE).to_records(index=False),
     ],
 )
@@ -88,3 +91,67 @@ def test_symbols_are_distinct_identifiers_and_plain_names_are_kept():
 def test_bad_input_names_its_cause(table, target, options, cause):
     with pytest.raises(InputError, match=cause):
         select(table, target, options.get("features"), options.get("sigma"))
+
+
+COUNT = np.arange(1, 15)
+SORTED = {"S": np.geomspace(0.1, 20, 14), "y": np.sin(COUNT)}
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        *((n, COUNT) for n in ["No", "S. No.", "#", "i", "Lfd. Nr.", "sampleID", "Muestra", "N°"]),
+        ("Unnamed: 0", COUNT - 1),
+        ("Sample", COUNT + 100),
+        ("run", np.random.default_rng(0).permutation(20)[:14]),
+        ("Exp", (COUNT + 1) // 2),
+    ],
+)
+def test_a_column_that_counts_rows_is_used_only_on_request(name, values):
+    table = {name: values} | SORTED
+    chosen = select(table, "y", None, None)
+    assert list(chosen.symbols) == ["S"]
+    assert chosen.columns_left_out == {name: "counts rows"}
+    assert chosen.counters[name].tolist() == values.tolist()
+    assert list(select(table, "y", [name, "S"], None).symbols) == [name, "S"]
+    assert list(select({name: values, "y": SORTED["y"]}, "y", None, None).symbols) == [name]
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        *((n, COUNT) for n in ["t", "n", "x1", "nC", "Time", "days", "Carbon number", "pH"]),
+        *((n, COUNT) for n in ["No. of plates", "NO (ppm)", "Depth", "Hub [mm]"]),
+        ("NO", 10 * COUNT),
+        ("test", COUNT % 2),
+        ("Kette", COUNT + 4),
+    ],
+)
+def test_a_real_variable_of_whole_numbers_is_kept(name, values):
+    assert list(select({name: values} | SORTED, "y", None, None).symbols) == [name, "S"]
+
+
+def test_a_target_may_be_a_limit_or_undetected():
+    table = {"x": range(7), "y": ["<0.02", "<LOD", "BDL", 0.5, "n.d.", ">= 5", 1.5]}
+    chosen = select(table, "y", None, None)
+    assert chosen.rows.tolist() == [0, 3, 5, 6]
+    assert chosen.y.tolist() == [0.02, 0.5, 5, 1.5]
+    assert chosen.censored.tolist() == [-1, 0, 1, 0]
+    assert chosen.empty_cells == {"y": 3}
+    with pytest.raises(InputError, match="only a target or a state"):
+        select(table, "x", None, None)
+
+
+def test_percentages_are_fractions_unless_the_header_has_the_sign():
+    cells = ["2.6%", "10 %", "0", "<1%"]
+    chosen = select(TABLE | {"y": cells}, "y", None, None)
+    assert chosen.y.tolist() == [0.026, 0.1, 0, 0.01]
+    assert "fractions" in chosen.notes[0]
+    assert select(TABLE | {"X (%)": cells}, "X", None, None).y.tolist() == [2.6, 10, 0, 1]
+    with pytest.raises(InputError, match="'7' in data row 3 has no %"):
+        select(TABLE | {"y": ["2.6%", "10%", "7", "1%"]}, "y", None, None)
+
+
+def test_a_frames_named_index_is_listed():
+    chosen = select(pd.DataFrame(TABLE).set_index("a"), "y", None, None)
+    assert chosen.columns_left_out == {"a": "the frame's index"}
