@@ -1,30 +1,27 @@
 """What users call: from a table to its law, and from runs to their differential equations."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from inspect import signature
-from os import PathLike
-from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from jaxsr.certify import process
-from jaxsr.errors import InputError, unknown
-from jaxsr.io.columns import columns_of
-from jaxsr.io.experiments import select_runs
-from jaxsr.io.names import listed, unused
-from jaxsr.io.selection import Selection, read_shapes, select
-from jaxsr.io.units import read_units
-from jaxsr.options import Options, checked, limits
+from jaxsr.options import GivenBounds, Options, checked
 from jaxsr.progress import display
+from jaxsr.request import (
+    Guesses,
+    Request,
+    RunsRequest,
+    Shapes,
+    Sigma,
+    TableLike,
+    TableRequest,
+    Target,
+)
 from jaxsr.result.result import Result
 from jaxsr.settings import Settings
 
 
 def discover(
-    table: Any,
-    target: Any,
+    table: TableLike,
+    target: Target,
     *,
     formula: str | None = None,
     features: Iterable[str] | None = None,
@@ -32,15 +29,15 @@ def discover(
     time_limit: float | None = None,
     max_evaluations: int | None = None,
     loss: str | None = None,
-    sigma: Any = None,
-    bounds: Any = None,
+    sigma: Sigma = None,
+    bounds: GivenBounds = None,
     operators: Iterable[str] | None = None,
     certify: bool | float = True,
     solver: str | None = None,
     preset: str | None = None,
-    guesses: Any = None,
+    guesses: Guesses = None,
     units: Mapping[str, str] | bool | None = None,
-    shapes: Mapping[str, Any] | None = None,
+    shapes: Shapes | None = None,
     settings: Settings | None = None,
     progress: bool | None = None,
 ) -> Result:
@@ -55,9 +52,10 @@ def discover(
         seed: The same seed, data and machine give the same result, unless a time limit cuts in.
         time_limit: Seconds of search, not counting compilation.
         max_evaluations: The most structures whose constants are fitted.
-        loss: "squared" (the default), or "absolute" for data with outliers.
+        loss: "squared" (the default), or "absolute" for noise with heavy tails.
         sigma: Each row's standard deviation (an array or a column's name), or "constant" or
-            "proportional". By default the likelier of those two, or constant for a known law.
+            "proportional". By default the likeliest of a constant level, a share of the value and
+            a share plus a floor, with gross outliers set aside. "constant" is plain least squares.
         bounds: Such as {"K": (0, 10)}, or one pair for all constants. None is no bound.
         operators: Such as ["+", "-", "*"]. By default + - * / sqrt pow exp log sin cos.
         certify: Whether to prove the constants globally optimal, or the seconds for it (3).
@@ -72,33 +70,44 @@ def discover(
     Raises:
         InputError: With one line that names what is wrong with the input.
     """
-    keywords = dict(locals())
-    options = options_of(keywords)
-    table = _read(table, target[0] if isinstance(target, list | tuple) and target else target)
-    return search(*selected(table, keywords), options, progress)
+    options = checked(
+        seed, time_limit, max_evaluations, loss, operators, certify, solver, settings, preset
+    )
+    request = TableRequest(
+        options=options,
+        target=target,
+        formula=formula,
+        features=features,
+        sigma=sigma,
+        bounds=bounds,
+        guesses=guesses,
+        units=units,
+        shapes=shapes,
+    )
+    return answer(request, table, progress)
 
 
 def discover_ode(
-    table: Any,
+    table: TableLike,
     time: str,
     states: Iterable[str] | None = None,
     inputs: Iterable[str] = (),
     experiment: str | None = None,
     *,
     formula: Mapping[str, str] | None = None,
-    initial: Any = None,
+    initial: TableLike | None = None,
     hold: Iterable[str] = (),
     seed: int = 0,
     time_limit: float | None = None,
     max_evaluations: int | None = None,
     loss: str | None = None,
-    sigma: Any = None,
-    bounds: Any = None,
+    sigma: Sigma = None,
+    bounds: GivenBounds = None,
     operators: Iterable[str] | None = None,
     certify: bool | float = True,
     solver: str | None = None,
     preset: str | None = None,
-    guesses: Any = None,
+    guesses: Guesses = None,
     units: Mapping[str, str] | bool | None = None,
     settings: Settings | None = None,
     progress: bool | None = None,
@@ -120,98 +129,45 @@ def discover_ode(
 
     The other keywords are those of `discover`.
     """
-    options, table = options_of(dict(locals())), _read(table, time)
-    runs = select_runs(table, time, states, inputs, experiment, initial, hold, sigma, formula)
-    if guesses is not None and all(template for _, template in runs.parts):
-        raise InputError("guesses are for states that have no formula")
-    runs = replace(
-        runs,
-        units=read_units(units, [runs.time, *runs.symbols], columns_of(table)),
+    options = checked(
+        seed, time_limit, max_evaluations, loss, operators, certify, solver, settings, preset
+    )
+    request = RunsRequest(
+        options=options,
+        time=time,
+        states=states,
+        inputs=inputs,
+        experiment=experiment,
+        formula=formula,
+        initial=initial,
+        hold=hold,
+        sigma=sigma,
+        bounds=bounds,
         guesses=guesses,
+        units=units,
     )
-    ranges = limits(
-        bounds, [n for _, template in runs.parts if template for n in template.names], preset
-    )
+    return answer(request, table, progress)
+
+
+def answer(request: Request, table: TableLike, progress: bool | None) -> Result:
+    """Read and check the table, and only then load JAX and search it."""
+    options = request.options
+    if isinstance(request, RunsRequest):
+        runs, bounds = request.read(table)
+        with display(progress) as show:
+            _require_solver(options)
+            from jaxsr.discovery import differences, ode
+
+            return (differences if options.paper else ode).run(runs, bounds, options, show)
+
+    targets = request.read(table)
     with display(progress) as show:
         _require_solver(options)
-        from jaxsr.discovery import differences, ode
+        from jaxsr.discovery.table import run
+        from jaxsr.discovery.targets import joined
 
-        return (differences if preset else ode).run(runs, ranges, options, show)
-
-
-def options_of(keywords: Mapping[str, Any]) -> Options:
-    """Check the keywords of `discover`, or if they have no target of `discover_ode`."""
-    known = signature(discover if "target" in keywords else discover_ode).parameters
-    for name in keywords.keys() - known.keys():
-        raise unknown("keyword", name, known)
-    return checked(
-        **{name: keywords[name] for name in signature(checked).parameters if name in keywords}
-    )
-
-
-def selected(table: Any, keywords: Mapping[str, Any]) -> tuple[list[Selection], Any]:
-    """A selection for each target, and the bounds for each."""
-    columns, target, get = columns_of(table), keywords["target"], keywords.get
-    targets, others = [target], []
-    if (
-        isinstance(target, list | tuple)
-        and target
-        and all(isinstance(name, str) for name in target)
-    ):
-        targets = others = listed(target, columns)
-    elif np.ndim(target) == 2 and np.shape(target)[1] > 1:
-        given = columns_of(target)
-        names = (
-            list(given)
-            if hasattr(target, "columns")
-            else [unused(f"y{k}", columns) for k in range(len(given))]
-        )
-        columns, targets, others = (
-            columns_of(columns | dict(zip(names, given.values(), strict=True))),
-            names,
-            names,
-        )
-    sigma, formula = (
-        "constant" if get("preset") and get("sigma") is None else get("sigma"),
-        get("formula"),
-    )
-    if formula is not None and (get("guesses") is not None or get("shapes")):
-        raise InputError("guesses and shapes are for a search without a formula")
-    selections = []
-    for each in targets:
-        own = formula.get(each) if isinstance(formula, Mapping) and others else formula
-        one = select(columns, each, get("features"), sigma, own, others)
-        units = read_units(get("units"), [one.target, *one.symbols], columns)
-        shapes = read_shapes(get("shapes"), list(one.symbols))
-        selections.append(replace(one, units=units, shapes=shapes, guesses=get("guesses")))
-    names = list(dict.fromkeys(n for one in selections if one.template for n in one.template.names))
-    named, rest = limits(get("bounds"), names, get("preset"))
-    owns = [
-        [names.index(n) for n in one.template.names] if one.template else [] for one in selections
-    ]
-    return selections, [(named[:, own], rest) for own in owns]
-
-
-def search(
-    selections: list[Selection], bounds: list[Any], options: Options, progress: bool | None
-) -> Result:
-    """Find each selection's law."""
-    with display(progress) as show:
-        _require_solver(options)
-        from jaxsr.discovery import table, targets
-
-        return targets.joined(
-            [table.run(*each, options, show) for each in zip(selections, bounds, strict=True)],
-            selections,
-        )
-
-
-def _read(table: Any, expected: Any) -> Any:
-    if not isinstance(table, str | PathLike):
-        return table
-    from jaxsr.io.files import read_table
-
-    return read_table(Path(table), expected if isinstance(expected, str) else "")
+        results = [run(selection, bounds, options, show) for selection, bounds in targets]
+        return joined(results, [selection for selection, _ in targets])
 
 
 def _require_solver(options: Options) -> None:

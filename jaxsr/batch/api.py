@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxsr import api
 from jaxsr.batch.jobs import Outcome
 from jaxsr.batch.stream import stream
 from jaxsr.errors import InputError
-from jaxsr.io.columns import columns_of, labels
+from jaxsr.io.columns import as_table, labels
 from jaxsr.io.names import find
 from jaxsr.progress import display
+from jaxsr.request import request_of
 from jaxsr.result.result import Result
 
 
@@ -78,7 +78,7 @@ def each_outcome(
         raise InputError("give a target for tables, or time= for runs")
     keywords = {k: list(v) if isinstance(v, Iterator) else v for k, v in keywords.items()}
     keywords |= {} if target is None else {"target": target}
-    api.options_of(keywords)
+    request_of(keywords)
     named = _named(tables, group)
     with display(progress) as show:
         if shared:
@@ -123,16 +123,13 @@ def summary_row(name: str, outcome: Outcome) -> dict[str, Any]:
 
 def _named(tables: Any, group: str | None) -> Iterable[tuple[str, Any]]:
     if group is not None:
-        columns = columns_of(tables)
+        columns = as_table(tables, str(group))
         cells = columns.pop(group := find(str(group), columns))
         if not len(cells):
             raise InputError("the table has no rows")
         names, places = labels(group, cells, np.arange(len(cells)))
         rows = np.split(np.argsort(places, kind="stable"), np.cumsum(np.bincount(places))[:-1])
-        return (
-            (name, {n: c[r] for n, c in columns.items()})
-            for name, r in zip(names, rows, strict=True)
-        )
+        return ((name, columns.take(r)) for name, r in zip(names, rows, strict=True))
     one = isinstance(tables, Mapping) and any(
         isinstance(t, np.ndarray | list) and np.ndim(t) == 1 for t in tables.values()
     )

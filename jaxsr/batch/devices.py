@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxsr import api
 from jaxsr.batch.jobs import Job, Outcome, on_executor, portable, work
 from jaxsr.discovery import table as pipeline
 from jaxsr.models.blocks import BLOCK, COLUMNS
+from jaxsr.request import TableRequest, request_of
 from jaxsr.runtime.cores import on_host, on_one_core
 from jaxsr.search import mapped
 from jaxsr.search.driver import Search
@@ -28,14 +28,17 @@ def on_devices(
     window: int,
 ) -> Iterator[tuple[int, Outcome]]:
     """A table that is not a plain search of up to 32 columns takes the ordinary route."""
-    options, aside = api.options_of(keywords), deque[tuple[int, Callable[[], Outcome]]]()
+    request = request_of(keywords)
+    assert isinstance(request, TableRequest)
+    options = request.options
+    aside = deque[tuple[int, Callable[[], Outcome]]]()
     parallel = options.settings.parallel or devices[0].platform != "cpu"
     options = options._replace(settings=replace(options.settings, parallel=False))
 
     def posed() -> Iterator[tuple[Any, Problem]]:
         for job in jobs:
             try:
-                (table,), (bounds,) = api.selected(job.table, keywords)
+                ((table, bounds),) = request.read(job.table)
                 data = pipeline.data_of(table, bounds, options)
                 if plain := len(data.X) <= COLUMNS and np.ptp(data.y) > 0:
                     first = data.rows(sample_rows(data.X, options.seed)[:BLOCK])
@@ -55,8 +58,9 @@ def on_devices(
                     (options.time_limit, options.max_evaluations),
                 )
                 search = Search(data, options.settings, options.seed, *limits)
-                found = pipeline.chosen(search.resume(state, stopped))
-                return pipeline.conclude(table, bounds, options, found, lambda _: None).compacted()
+                search.resume(state, stopped)
+                result = pipeline.from_search(table, bounds, options, search, lambda _: None)
+                return result.compacted()
         except Exception as error:
             return portable(error)
 

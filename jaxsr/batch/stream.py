@@ -7,10 +7,10 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from jaxsr import api
 from jaxsr.batch.jobs import Job, Outcome, on_executor, work
 from jaxsr.batch.journal import Journal
 from jaxsr.errors import InputError
+from jaxsr.request import request_of
 from jaxsr.result.result import Result
 
 EXECUTOR_WINDOW = 1024  # data sets handed out at a time
@@ -61,8 +61,9 @@ def _outcomes(
     import jax
 
     from jaxsr.batch.devices import on_devices
-    from jaxsr.runtime.cores import blas_on_one_thread, cores
+    from jaxsr.runtime.cores import blas_on_one_thread, cores, host
 
+    host()  # which says what to do if JAX has no processor backend
     if devices is None and jax.default_backend() != "cpu":
         devices = jax.local_devices()
     plain = "target" in keywords and not any(
@@ -70,7 +71,7 @@ def _outcomes(
     )
     # A core to each data set keeps the cores busier than the lanes of one search do.
     with blas_on_one_thread(), ThreadPoolExecutor(cores(), "jaxsr-table") as pool:
-        if devices and plain and api.options_of(keywords).settings.space is None:
+        if devices and plain and request_of(keywords).options.settings.space is None:
             yield from on_devices(jobs, keywords, devices, pool, 8 * cores())
         else:
             yield from on_executor(work, numbered, pool, 2 * cores())

@@ -45,7 +45,7 @@ class Observations(NamedTuple):
         )
 
     @property
-    def count(self) -> int:
+    def count(self) -> int:  # type: ignore[override]
         return len(self.value)
 
     def subset(self, chosen: np.ndarray | slice) -> "Observations":

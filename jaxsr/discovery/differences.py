@@ -12,7 +12,7 @@ from jaxsr.errors import InputError, SimulationError
 from jaxsr.io.experiments import Experiments
 from jaxsr.io.selection import Selection
 from jaxsr.models.simulation import integrate
-from jaxsr.options import Options
+from jaxsr.options import Bounds, Options
 from jaxsr.progress import Show
 from jaxsr.result.result import Result
 
@@ -32,7 +32,7 @@ def differences(table: Experiments) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     return nodes, np.vstack([runs.Y[rows].T, runs.inputs[nodes, :, 0].T]), np.vstack(rates).T
 
 
-def run(table: Experiments, bounds: tables.Bounds, options: Options, show: Show) -> Result:
+def run(table: Experiments, bounds: Bounds, options: Options, show: Show) -> Result:
     """Each run is then integrated from its first measured states."""
     if any(template for _, template in table.parts):
         raise InputError("the paper preset takes no formula for a system; leave one of them out")

@@ -1,215 +1,300 @@
-"""From a table to a result: search or fit, merge, certify, estimate errors."""
+"""From a table to a result: search for the law or fit it, and conclude."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from itertools import islice
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsr.certify import proof
-from jaxsr.certify.certificate import Certificate
-from jaxsr.data.noise import Noise
-from jaxsr.discovery import guesses
+from jaxsr.data.dataset import Dataset
+from jaxsr.data.observations import MEASURED, Observations
+from jaxsr.discovery import guesses, table_fit
+from jaxsr.discovery.conclusion import Equations, Finalist, Fitted, conclude
 from jaxsr.discovery.global_fits import fit_and_prove
-from jaxsr.discovery.templates import all_bounds, inside, nothing_known, spare_names, written
+from jaxsr.discovery.table_fit import TableFit
+from jaxsr.discovery.templates import all_bounds, inside, nothing_known, written
 from jaxsr.discovery.units import guide, of_constants
 from jaxsr.errors import InputError
 from jaxsr.expressions.postfix import Formula, spell
 from jaxsr.expressions.printing import pretty
 from jaxsr.expressions.tabulation import tabulate
 from jaxsr.expressions.template import Template
-from jaxsr.fit import multistart as known
-from jaxsr.fit.redundancy import merge_redundant
-from jaxsr.inference.rivals import rivals_among
-from jaxsr.inference.uncertainty import uncertainty
+from jaxsr.inference.drift import drift
+from jaxsr.io.names import symbols as symbols_of
+from jaxsr.io.names import unused
 from jaxsr.io.selection import Selection
+from jaxsr.models.likelihood import LeastSquares, Likelihood, likelihood_of
+from jaxsr.models.linear import Linear
 from jaxsr.models.regression import Fitting
-from jaxsr.options import Options
+from jaxsr.options import Bounds, Options
 from jaxsr.progress import Show
-from jaxsr.result.records import Alternatives, Entry, Law, Quality, Rival, Source, front_of
+from jaxsr.result.records import Source
 from jaxsr.result.result import Result
 from jaxsr.runtime.cores import on_host
-from jaxsr.search.data import Data, noise_weights
+from jaxsr.search.data import Data
 from jaxsr.search.driver import Search
-from jaxsr.search.selection import Finalists, choose, has_no_pole
+from jaxsr.search.lanes import Status
+from jaxsr.search.selection import Ranking, has_no_pole
 from jaxsr.search.shapes import Shapes
 
-Bounds = tuple[np.ndarray, tuple[float, float]]  # of a template's constants, and of all others
-
-
-class Found(NamedTuple):
-    finalists: Finalists
-    evaluations: int
-    stopped: str
-
-
-def chosen(search: Search) -> Found:
-    """Choose the answer from a search's archive, on all the rows."""
-    finalists = choose(search.data, search.archive, search.simplest, search.settings)
-    return Found(finalists, search.evaluations, search.stopped)
+CLEAR_DRIFT = 20.0  # what a row counter has to gain to enter a law, on the scale of chi-squared
 
 
 def run(table: Selection, bounds: Bounds, options: Options, show: Show) -> Result:
     """Find or fit the law."""
-    data, template = data_of(table, bounds, options), table.template
     with on_host():
-        if template is not None and not template.functions:
+        if table.template is not None and not table.template.functions:
             show(lambda: "fitting the formula")
-            found = _fit(data, template, bounds[0], options)
-        else:
-            found = _search(table, data, bounds, options, show)
-        return conclude(table, bounds, options, found, show)
+            return _result(_given(table, table.template, bounds, options), options, show)
+        if table.template is None and np.ptp(table.y) == 0:
+            return _result(_level(table, bounds, options), options, show)
+        return from_search(table, bounds, options, _search(table, bounds, options, show), show)
+
+
+def from_search(
+    table: Selection, bounds: Bounds, options: Options, search: Search, show: Show
+) -> Result:
+    """All that follows a table's search."""
+    selected = _selected(table, bounds, options, search)
+    counter = selected.drifting_counter() if selected.stopped == "converged" else None
+    if counter is not None:
+        wider = _with_counter(table, counter)
+        other = _selected(wider, bounds, options, _search(wider, bounds, options, show))
+        other.evaluations += selected.evaluations
+        used = len(wider.X) - 1 in other.winner[0].formula.columns
+        if used and other.score + CLEAR_DRIFT < selected.score:
+            note = f"{counter!r} counts the rows, and is in the law because the target drifts."
+            return _result(other, options, show, notes=(note,))
+    return _result(selected, options, show)
+
+
+def dataset_of(table: Selection) -> Dataset:
+    sigma = table.sigma if isinstance(table.sigma, np.ndarray) else None
+    return Dataset(table.X, Observations.of_cells(table.y, None, table.censored, table.rows, sigma))
+
+
+def _with_counter(table: Selection, name: str) -> Selection:
+    """The table with a column that counts rows as its last feature."""
+    symbol = unused(symbols_of([name])[name], {*table.symbols.values()})
+    return replace(
+        table,
+        symbols=table.symbols | {name: symbol},
+        X=np.vstack([table.X, table.counters[name]]),
+        columns_left_out={h: why for h, why in table.columns_left_out.items() if h != name},
+        units=table.units and table.units | {name: table.units[table.target] ** 0},
+    )
 
 
 def data_of(table: Selection, bounds: Bounds, options: Options) -> Data:
-    data = Data(table.X, table.y, table.sigma, options.absolute, options.operators, bounds[1])
+    """The table as a search first sees it, with each censored reading at its limit."""
+    data = Data(table.X, table.y, table.sigma, options.absolute, options.operators, bounds.others)
     if table.units:
-        data = data._replace(
-            units=guide([table.units[name] for name in table.symbols], table.units[table.target])
-        )
+        columns = [table.units[name] for name in table.symbols]
+        data = data._replace(units=guide(columns, table.units[table.target]))
     return data._replace(shapes=Shapes(**table.shapes)) if table.shapes else data
 
 
-def conclude(
-    table: Selection, bounds: Bounds, options: Options, found: Found, show: Show
-) -> Result:
-    """All that follows the choice of a formula."""
-    template, finalists, data = table.template, found.finalists, data_of(table, bounds, options)
-    write = partial(written, template or nothing_known(len(data.X)), bounds[1])
-    known = template is not None and not template.functions
-    formula, bodies = (finalists.formulas[0], []) if known else write(finalists.formulas[0])
-    limits = all_bounds(formula, *bounds)
-    fitting = Fitting(formula, data.X, data.y, finalists.weights, data.absolute, limits)
-    names = [*template.names] if template else []
-    taken, merged = {*names, *table.symbols.values()}, dict[str, int]()
-    if template is not None:
-        fitting, merged, bodies = merge_redundant(fitting, names, bodies, options.seed)
-        names = [name for name in names if name not in merged]
-    names += islice(spare_names(taken), len(fitting.formula.constants) - len(names))
+class SelectedLaw:
+    """A table's ranked laws, as the conclusion takes them."""
 
-    certificate = Certificate("skipped", "not asked for")
-    if found.stopped == "interrupted":
-        certificate = Certificate("skipped", "interrupted")
-    elif options.proof_seconds:
-        show(lambda: "proving the constants")
-        acceptable = partial(has_no_pole, data, fitting.formula) if template is None else None
-        constants, certificate = proof.certify(
-            fitting, names, options.proof_seconds, options.solver, acceptable
+    proved_problem: str | None = None
+
+    def __init__(
+        self, table: Selection, bounds: Bounds, options: Options, fit: TableFit, evaluations: int
+    ) -> None:
+        self.table = table
+        self.bounds = bounds
+        self.data = data_of(table, bounds, options)
+        self.dataset = dataset_of(table)
+        self.likelihood = _likelihood(table, options)
+        self.ranking, self.problem, self.errors, self.stopped = fit
+        self.evaluations = evaluations
+        self.rows_searched: int | None = None
+        self.winner: Sequence[Equations] = [_equations(table, bounds, self.ranking.formulas[0])]
+
+    @property
+    def score(self) -> float:
+        predicted = self._predicted(self.winner[0].formula)
+        return self.likelihood.misfit(self.dataset, predicted, self.errors) + self.ranking.costs[0]
+
+    def drifting_counter(self) -> str | None:
+        """A column that was left out as it counts rows, if the residuals clearly follow it."""
+        for name, values in self.table.counters.items():
+            counted = (self.problem.weights > 0) & (self.dataset.observations.censored == MEASURED)
+            if drift(self._linear(self.winner[0], counted), values[counted]):
+                return name
+        return None
+
+    def regression(self, group: int, equations: Equations) -> Fitting:
+        return table_fit.regression_of(
+            equations.formula, equations.bounds, self.dataset, self.problem, self.data.absolute
         )
-        fitting = fitting.at(constants)
-    formula, given = fitting.formula, isinstance(table.sigma, np.ndarray) and not table.relative
-    functions = {
-        name: body._replace(constants=formula.constants)
-        for name, body in zip(template.functions if template else (), bodies, strict=False)
-    }
-    law = Law(formula, names, functions, merged, uncertainty(fitting, given), certificate)
+
+    def acceptable(self, equations: Equations, constants: np.ndarray) -> bool:
+        """A discovered formula must stay without a pole among the data."""
+        return equations.template is not None or has_no_pole(
+            self.data, equations.formula, constants
+        )
+
+    def fit(self, groups: Sequence[Equations]) -> Fitted:
+        """The selection has fitted the constants already; this is what follows from them."""
+        (equations,) = groups
+        predicted = self._predicted(equations.formula)
+        count = len(predicted)
+        leverage = np.full(count, len(equations.formula.constants) / count)
+        plain = self.errors.price == 0
+        errors = self.likelihood.errors(
+            self.dataset, predicted, leverage, self.errors.outliers, plain
+        )
+        return Fitted(groups, equations.formula, predicted, errors, self._linear(equations))
+
+    def improved(self, fitted: Fitted, proved: Sequence[Equations], better: bool) -> Fitted:
+        same = np.array_equal(proved[0].formula.constants, fitted.formula.constants)
+        return fitted if same else self.fit(proved)
+
+    def finalists(self) -> tuple[list[Finalist], np.ndarray]:
+        observations = self.dataset.observations
+        counted = (observations.censored == MEASURED) & ~self.errors.outliers
+        formulas, losses, _, deltas, _ = self.ranking
+        others = []
+        for found, loss, delta in zip(formulas[1:], losses[1:], deltas[1:], strict=True):
+            equations = _equations(self.table, self.bounds, found)
+            residuals = (self._predicted(equations.formula) - observations.value)[counted]
+            rss = float(residuals @ residuals)
+            linear = partial(self._linear, equations)
+            others.append(
+                Finalist(equations.formula, equations.bounds, loss - losses[0], delta, rss, linear)
+            )
+        return others, self.data.X
+
+    def _predicted(self, formula: Formula) -> np.ndarray:
+        return formula(self.data.X, len(self.data.y))
+
+    def _linear(self, equations: Equations, rows: np.ndarray | None = None) -> Linear:
+        """Censored readings tell of the constants, but leave no residual to tell of the noise."""
+        problem = self.problem
+        if rows is not None:
+            problem = LeastSquares(problem.targets, problem.weights * rows)
+        regression = table_fit.regression_of(
+            equations.formula, equations.bounds, self.dataset, problem, self.data.absolute
+        )
+        measured = (self.dataset.observations.censored == MEASURED)[problem.weights > 0]
+        target = regression.weights * regression.y
+        residuals = regression.weights * regression.predicted() - target
+        return Linear(regression.jacobian(), residuals[measured], target)
+
+
+def _result(
+    selected: SelectedLaw, options: Options, show: Show, notes: tuple[str, ...] = ()
+) -> Result:
+    table = selected.table
+    _, law, quality, alternatives = conclude(
+        selected, [table.target], table.symbols.values(), options, show
+    )
     if table.units:
         columns = [table.units[name] for name in table.symbols]
-        law = law._replace(units=of_constants(formula, columns, [table.units[table.target]]))
+        law = law._replace(units=of_constants(law.formula, columns, [table.units[table.target]]))
     source = Source(
-        (table.target,),
-        table.symbols,
-        table.offered,
-        np.column_stack([data.X.min(axis=1), data.X.max(axis=1)]),
-        len(data.y),
-        table.rows_left_out,
-        table.columns_left_out,
+        targets=(table.target,),
+        symbols=table.symbols,
+        offered=table.offered,
+        ranges=np.column_stack([table.X.min(axis=1), table.X.max(axis=1)]),
+        rows=len(table.y),
+        rows_left_out=table.rows_left_out,
+        columns_left_out=table.columns_left_out,
+        lines_left_out=table.lines_left_out,
+        cells_read_as_empty=table.empty_cells,
+        censored_cells=int(np.count_nonzero(selected.dataset.observations.censored)),
+        rows_searched=selected.rows_searched,
+        notes=notes,
     )
-    alternatives = partial(_alternatives, fitting, finalists, write, bounds, given)
-    return Result(
-        source, law, _quality(fitting, found, given), alternatives, rows=(data.X, data.y[None])
+    return Result(source, law, quality, alternatives, rows=(table.X, table.y[None]))
+
+
+def _likelihood(table: Selection, options: Options) -> Likelihood:
+    known_law = table.template is not None and not table.template.functions
+    likelihood = likelihood_of(table.sigma, options.absolute, known_law)
+    return replace(likelihood, relative=table.relative)
+
+
+def _equations(table: Selection, bounds: Bounds, found: Formula) -> Equations:
+    """A finalist as the whole law, tidied. A known formula stays as the user wrote it."""
+    template = table.template
+    if template is not None and not template.functions:
+        return Equations(found, [], bounds.named, template)
+    formula, bodies = written(template or nothing_known(len(table.X)), bounds.others, found)
+    return Equations(formula, bodies, all_bounds(formula, *bounds), template)
+
+
+def _selected(table: Selection, bounds: Bounds, options: Options, search: Search) -> SelectedLaw:
+    def whole(found: Formula) -> tuple[Formula, np.ndarray]:
+        equations = _equations(table, bounds, found)
+        return equations.formula, equations.bounds
+
+    fit = table_fit.select(search, dataset_of(table), _likelihood(table, options), whole)
+    selected = SelectedLaw(table, bounds, options, fit, search.evaluations)
+    if search.rows_searched < len(search.data.y):
+        selected.rows_searched = search.rows_searched
+    return selected
+
+
+def _level(table: Selection, bounds: Bounds, options: Options) -> SelectedLaw:
+    """A target that never changes is its own law."""
+    level = Formula(spell("c0"), np.clip(table.y[:1], *bounds.others))
+    weights = np.ones_like(table.y)
+    errors = _likelihood(table, options).errors(dataset_of(table), level(table.X, len(table.y)))
+    ranking = Ranking([level], [0.0], [0.0], [0.0], weights)
+    fit = TableFit(ranking, LeastSquares(table.y, weights), errors, "converged")
+    return SelectedLaw(table, bounds, options, fit, 0)
+
+
+def _given(table: Selection, template: Template, bounds: Bounds, options: Options) -> SelectedLaw:
+    if len(table.y) < len(template.names):
+        raise InputError(f"{len(table.y)} rows cannot determine {len(template.names)} constants")
+    fit = table_fit.fit_given(
+        data_of(table, bounds, options),
+        dataset_of(table),
+        _likelihood(table, options),
+        template.formula,
+        bounds.named,
+        options.seed,
+        options.time_limit,
     )
+    if fit is None:
+        raise InputError(_why_undefined(template, table.X))
+    return SelectedLaw(table, bounds, options, fit, 1)
 
 
-def _quality(fitting: Fitting, found: Found, given: bool) -> Quality:
-    residuals, proportional = fitting.predicted() - fitting.y, found.finalists.proportional
-    freedom = max(len(residuals) - len(fitting.formula.constants), 1)
-    level = np.linalg.norm(residuals * fitting.weights) / np.sqrt(freedom)
-    level = np.median(1 / fitting.weights) if given else level
-    floor = 1 / fitting.weights.max() if proportional else np.inf
-    return Quality(
-        float(residuals @ residuals),
-        float(np.abs(residuals).mean()),
-        "given" if given else "proportional" if proportional else "constant",
-        Noise(np.array([level]), np.array([floor])),
-        found.evaluations,
-        found.stopped,
-        np.array([np.sqrt(np.mean((fitting.y * fitting.weights) ** 2))]),
-    )
-
-
-def _alternatives(
-    fitting: Fitting, finalists: Finalists, write: Callable[..., Any], bounds: Bounds, given: bool
-) -> Alternatives:
-    def entry(formula: Formula) -> Entry:
-        residuals = formula(fitting.X, len(fitting.y)) - fitting.y
-        return Entry(formula, formula.size, float(residuals @ residuals))
-
-    with np.errstate(all="ignore"):
-        others, deltas = [write(each)[0] for each in finalists.formulas[1:]], finalists.deltas[1:]
-        entries = list(zip(map(entry, others), finalists.losses[1:], strict=True))
-        rivals = []
-        for place in rivals_among(fitting.formula, others, deltas, fitting.X):
-            its = fitting._replace(formula=others[place], bounds=all_bounds(others[place], *bounds))
-            rivals.append(Rival(others[place], deltas[place], uncertainty(its, given).covariance))
-        return Alternatives(front_of(entry(fitting.formula), finalists.losses[0], entries), rivals)
-
-
-def _fit(data: Data, template: Template, bounds: np.ndarray, options: Options) -> Found:
-    if len(data.y) < len(template.names):
-        raise InputError(f"{len(data.y)} rows cannot determine {len(template.names)} constants")
-    weights = noise_weights(data)[int(data.proportional)]
-    fitting = Fitting(template.formula, data.X, data.y, weights, data.absolute, bounds)
-    stopped = "converged"
-    if template.names:
-        constants, stopped = known.fit_globally(
-            fitting, options.seed, time_limit=options.time_limit
-        )
-        fitting = fitting.at(constants)
-    if fitting.loss(fitting.formula.constants) == np.inf:
-        raise InputError(_why_undefined(template, data))
-    for _ in range(2 * (data.proportional and bool(template.names))):
-        fitting = fitting._replace(weights=noise_weights(data, fitting.predicted())[1])
-        fitting = fitting.at(known.polish(fitting, fitting.formula.constants[None]))
-    return Found(
-        Finalists([fitting.formula], [0.0], [0.0], data.proportional, fitting.weights), 1, stopped
-    )
-
-
-def _why_undefined(template: Template, data: Data) -> str:
-    defined = np.isfinite(tabulate(template.formula, data.X)[1]).all(axis=0)
+def _why_undefined(template: Template, X: np.ndarray) -> str:
+    defined = np.isfinite(tabulate(template.formula, X)[1]).all(axis=0)
     if defined.all():
         return "the formula is not finite on every row for any constants that were tried"
-    values = ", ".join(f"{value:g}" for value in data.X[:, np.argmin(defined)])
+    values = ", ".join(f"{value:g}" for value in X[:, np.argmin(defined)])
     return f"the formula is undefined on {np.sum(~defined)} rows, as where its columns are {values}"
 
 
-def _search(table: Selection, data: Data, bounds: Bounds, options: Options, show: Show) -> Found:
-    template, settings = table.template or nothing_known(len(data.X)), options.settings
+def _search(table: Selection, bounds: Bounds, options: Options, show: Show) -> Search:
+    data = data_of(table, bounds, options)
+    settings = options.settings
+    template = table.template or nothing_known(len(data.X))
+    symbols = [*table.symbols.values()]
     if table.template:
-        data, settings = inside(template, data, bounds[0], settings)
-    elif np.ptp(data.y) == 0:
-        level = Formula(spell("c0"), np.clip(data.y[:1], *data.bounds))
-        return Found(
-            Finalists([level], [0.0], [0.0], False, noise_weights(data)[0]), 0, "converged"
-        )
-
-    def report(status: Any) -> None:
-        def message() -> str:
-            best = written(template, bounds[1], status.best())[0]
-            return (
-                f"{status.evaluations:,} formulas fitted, best "
-                f"{pretty(best, [*table.symbols.values()])}"
+        if settings.global_fits:
+            raise InputError(
+                "the paper preset cannot search for an unknown function inside a formula"
             )
+        data, settings = inside(template, data, bounds.named, settings)
+
+    def report(status: Status) -> None:
+        def message() -> str:
+            best, _ = written(template, bounds.others, status.best())
+            return f"{status.evaluations:,} formulas fitted, best {pretty(best, symbols)}"
 
         show(message)
 
-    if settings.global_fits and table.template:
-        raise InputError("the paper preset cannot search for an unknown function inside a formula")
     refit = partial(fit_and_prove, data, options) if settings.global_fits else None
-    limits = options.time_limit, options.max_evaluations
     texts = guesses.texts_of(table.guesses, table.target, table.symbols)
-    starts = guesses.candidates(texts, [*table.symbols.values()], data, settings, options.seed)
+    starts = guesses.candidates(texts, symbols, data, settings, options.seed)
     show(lambda: "compiling the search")
-    return chosen(Search(data, settings, options.seed, *limits, report, refit).run(starts))
+    limits = options.time_limit, options.max_evaluations
+    return Search(data, settings, options.seed, *limits, report, refit).run(starts)

@@ -16,104 +16,124 @@ from jaxsr.expressions.postfix import Formula, join, of_trees, rewrite
 from jaxsr.inference.rivals import MOST_RIVALS
 from jaxsr.inference.uncertainty import Uncertainty
 from jaxsr.io.selection import Selection
-from jaxsr.result.records import Alternatives, Entry, Law, Quality, Rival, front_of
+from jaxsr.result.records import Alternatives, Entry, Law, Quality, Rival, Source, front_of
 from jaxsr.result.result import Result
+
+_DISCOVERED = re.compile(r"c\d+")
 
 
 def joined(results: Sequence[Result], selections: Sequence[Selection] = ()) -> Result:
     """Each target keeps its own law, constants and noise. A rival differs in one target's law."""
     if len(results) == 1:
         return results[0]
-    symbols = {header: symbol for result in results for header, symbol in result.symbols.items()}
-    symbols = {header: symbols[header] for header in results[0].source.offered if header in symbols}
-    ranges = {h: ends for r in results for h, ends in zip(r.symbols, r.source.ranges, strict=True)}
-    places = [[list(symbols).index(header) for header in result.symbols] for result in results]
-    laws = [_moved(result.law.formula, own) for result, own in zip(results, places, strict=True)]
-    whole, taken = (
-        join(laws),
-        {
-            *symbols.values(),
-            *(n for r in results for n in r.law.names if not re.fullmatch(r"c\d+", n)),
-        },
-    )
-    names, certificates, functions, spare = list[str](), [], {}, spare_names(taken)
-    for k, result in enumerate(results):
-        own = {n: next(spare) if re.fullmatch(r"c\d+", n) else n for n in result.law.names}
-        own = {n: f"{new}_{k + 1}" if new in names else new for n, new in own.items()}
-        names += own.values()
-        box = result.certificate.box and {
-            own[n]: ends for n, ends in result.certificate.box.items()
-        }
-        certificates.append((replace(result.certificate, box=box), 1.0))
-        for name, body in result.law.functions.items():
-            among = join([*laws[:k], _moved(body, places[k]), *laws[k + 1 :]])
-            functions[f"{name}_{k + 1}" if name in functions else name] = of_trees(among, [k])
-    skipped = [c for c, _ in certificates if c.status == "skipped"]
-    std, margin, correlations, determined = zip(*(r.law.uncertainty for r in results), strict=True)
-    errors = Uncertainty(
-        np.hstack(std), np.hstack(margin), block_diag(*correlations), np.hstack(determined)
-    )
-    merged = {name: value for result in results for name, value in result.law.merged.items()}
-    law = Law(
-        whole, names, functions, merged, errors, skipped[0] if skipped else combined(certificates)
-    )
-    if results[0].law.units is not None:
-        law = law._replace(units=[unit for result in results for unit in result.law.units or ()])
-    quality = Quality(
-        sum(result.rss for result in results),
-        float(np.mean([result.mae for result in results])),
-        max(result.noise for result in results),
-        Noise(*np.hstack([result.quality.noise for result in results])),
-        sum(result.evaluations for result in results),
-        max(result.stopped for result in results),
-        np.hstack([result.quality.size for result in results]),
-    )
-    source = results[0].source._replace(
-        targets=tuple(result.target for result in results),
-        symbols=symbols,
-        ranges=np.reshape([ranges[header] for header in symbols], (-1, 2)),
-        rows=max(result.source.rows for result in results),
-        rows_left_out=max(result.source.rows_left_out for result in results),
-        columns_left_out={
-            h: why
-            for r in results
-            for h, why in r.source.columns_left_out.items()
-            if h not in symbols
-        },
-    )
-    result = Result(
-        source,
-        law,
-        quality,
-        partial(_alternatives, results, places, laws, Entry(whole, whole.size, quality.rss)),
-    )
+    source = _source([result.source for result in results])
+    laws = _Laws(results, list(source.symbols))
+    law = _law(results, laws, source)
+    quality = _quality([result.quality for result in results])
+    answer = Entry(law.formula, law.formula.size, quality.rss)
+    result = Result(source, law, quality, partial(_alternatives, results, laws, answer))
     if len({len(each.y) for each in selections}) != 1 or source.rows_left_out:
         return result
     columns = {h: x for each in selections for h, x in zip(each.symbols, each.X, strict=True)}
-    return result.with_table(columns | {each.target: each.y for each in selections})
+    for each in selections:
+        columns |= each.counters | {each.target: each.y}
+    return result.with_table(columns)
 
 
-def _moved(formula: Formula, places: list[int]) -> Formula:
-    """The formula with its columns counted along the union of all targets' columns."""
-    tree = rewrite(formula.tree, lambda op, arg, _: [(op, places[arg])] if op == VARIABLE else None)
-    return formula._replace(tree=tree)
+class _Laws:
+    """Each target's law, with its columns counted along those of all targets."""
+
+    def __init__(self, results: Sequence[Result], headers: list[str]) -> None:
+        self.places = [[*map(headers.index, result.symbols)] for result in results]
+        self.own = [self._moved(k, result.law.formula) for k, result in enumerate(results)]
+
+    def with_other(self, target: int, formula: Formula) -> Formula:
+        """All the laws, with `formula` in place of one target's."""
+        return join([*self.own[:target], self._moved(target, formula), *self.own[target + 1 :]])
+
+    def _moved(self, target: int, formula: Formula) -> Formula:
+        places = self.places[target]
+        tree = rewrite(formula.tree, lambda op, k, _: [(op, places[k])] if op == VARIABLE else None)
+        return formula._replace(tree=tree)
 
 
-def _alternatives(
-    results: Sequence[Result], places: list[list[int]], laws: list[Formula], answer: Entry
-) -> Alternatives:
-    entries, rivals, covariances = [], [], [result.law.uncertainty.covariance for result in results]
+def _source(sources: list[Source]) -> Source:
+    used = {header: symbol for each in sources for header, symbol in each.symbols.items()}
+    symbols = {header: used[header] for header in sources[0].offered if header in used}
+    ranges = {h: ends for s in sources for h, ends in zip(s.symbols, s.ranges, strict=True)}
+    left_out = {header: why for each in sources for header, why in each.columns_left_out.items()}
+    return sources[0]._replace(
+        targets=tuple(target for each in sources for target in each.targets),
+        symbols=symbols,
+        ranges=np.reshape([ranges[header] for header in symbols], (-1, 2)),
+        rows=max(each.rows for each in sources),
+        rows_left_out=max(each.rows_left_out for each in sources),
+        columns_left_out={h: why for h, why in left_out.items() if h not in symbols},
+        cells_read_as_empty={h: n for s in sources for h, n in s.cells_read_as_empty.items()},
+        censored_cells=sum(each.censored_cells for each in sources),
+        rows_searched=min(filter(None, (each.rows_searched for each in sources)), default=None),
+        notes=tuple(dict.fromkeys(note for each in sources for note in each.notes)),
+    )
+
+
+def _law(results: Sequence[Result], laws: _Laws, source: Source) -> Law:
+    """Discovered constants are numbered on, and a name that two targets have gets a suffix."""
+    given = (n for result in results for n in result.law.names if not _DISCOVERED.fullmatch(n))
+    spare = spare_names({*source.symbols.values(), *given})
+    names: list[str] = []
+    certificates = []
+    functions: dict[str, Formula] = {}
     for k, result in enumerate(results):
-        for formula, _, rss in result.front:
-            whole, total = (
-                join([*laws[:k], _moved(formula, places[k]), *laws[k + 1 :]]),
-                answer.rss - result.rss + rss,
-            )
-            entries.append((Entry(whole, whole.size, total), total))
-        for formula, delta, covariance in result.rivals:
-            whole = join([*laws[:k], _moved(formula, places[k]), *laws[k + 1 :]])
-            rivals.append(
-                Rival(whole, delta, block_diag(*covariances[:k], covariance, *covariances[k + 1 :]))
-            )
+        own = {n: next(spare) if _DISCOVERED.fullmatch(n) else n for n in result.law.names}
+        own = {old: f"{new}_{k + 1}" if new in names else new for old, new in own.items()}
+        names += own.values()
+        box = result.certificate.box
+        certificates.append(replace(result.certificate, box=box and {own[n]: box[n] for n in box}))
+        for name, body in result.law.functions.items():
+            unique = f"{name}_{k + 1}" if name in functions else name
+            functions[unique] = of_trees(laws.with_other(k, body), [k])
+
+    skipped = [each for each in certificates if each.status == "skipped"]
+    std, margin, correlations, determined = zip(*(r.law.uncertainty for r in results), strict=True)
+    units = [unit for result in results for unit in result.law.units or ()]
+    return Law(
+        formula=join(laws.own),
+        names=names,
+        functions=functions,
+        merged={name: value for result in results for name, value in result.law.merged.items()},
+        uncertainty=Uncertainty(
+            np.hstack(std), np.hstack(margin), block_diag(*correlations), np.hstack(determined)
+        ),
+        certificate=skipped[0] if skipped else combined([(each, 1.0) for each in certificates]),
+        units=None if results[0].law.units is None else units,
+    )
+
+
+def _quality(parts: list[Quality]) -> Quality:
+    return Quality(
+        rss=sum(each.rss for each in parts),
+        mae=float(np.mean([each.mae for each in parts])),
+        kind=max(each.kind for each in parts),
+        noise=Noise(*np.hstack([each.noise for each in parts])),
+        evaluations=sum(each.evaluations for each in parts),
+        stopped=max(each.stopped for each in parts),
+        size=np.hstack([each.size for each in parts]),
+        outliers=tuple(sorted(outlier for each in parts for outlier in each.outliers)),
+        misfit=sum(each.misfit for each in parts),
+    )
+
+
+def _alternatives(results: Sequence[Result], laws: _Laws, answer: Entry) -> Alternatives:
+    entries = []
+    rivals = []
+    covariances = [result.law.uncertainty.covariance for result in results]
+    for k, result in enumerate(results):
+        for entry in result.front:
+            whole = laws.with_other(k, entry.formula)
+            rss = answer.rss - result.rss + entry.rss
+            entries.append((Entry(whole, whole.size, rss), rss))
+        for rival in result.rivals:
+            covariance = block_diag(*covariances[:k], rival.covariance, *covariances[k + 1 :])
+            rivals.append(Rival(laws.with_other(k, rival.formula), rival.delta, covariance))
     rivals.sort(key=lambda rival: rival.delta)
     return Alternatives(front_of(answer, answer.rss, entries), rivals[:MOST_RIVALS])

@@ -12,7 +12,7 @@ from jaxsr.models.likelihood import Errors, LeastSquares, Likelihood
 from jaxsr.models.model import Model, S
 
 MOST_REWEIGHTINGS = 12
-SETTLED = 0.01  # the greatest relative change of a weight, or of a target in deviations
+SETTLED = 0.005  # the distance between two problems that have the same solution in effect
 PROMISE = 1.0  # what another noise has to gain on the plain fit's residuals to be worth a fit
 PATIENCE = 2  # suspects in a row that bring no gain, since one outlier can mask another
 
@@ -83,15 +83,6 @@ def _reweighted(
         solved = wanted
         solution = model.solve(solution, solved)
         errors, wanted = weighed(solution)
-        if _alike(solved, wanted, errors):
+        if solved.distance(wanted) < SETTLED:
             break
     return Estimate(solution, errors, solved)
-
-
-def _alike(old: LeastSquares, new: LeastSquares, errors: Errors) -> bool:
-    """Whether two problems are the same but for a factor on all the weights."""
-    before = old.weights * errors.deviations
-    after = new.weights * errors.deviations
-    before *= after.sum() / before.sum()
-    moved = new.weights * np.abs(new.targets - old.targets)
-    return bool(np.abs(after - before).max() < SETTLED and moved.max() < SETTLED)

@@ -6,7 +6,7 @@ zero would otherwise get an enormous one.
 """
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 import numpy as np
 from scipy.special import log_ndtr
@@ -25,6 +25,10 @@ OUTLIER_PRICE = 7.0  # with 2 log(observations), which is the price of choosing 
 RESOLUTION = 1e-10  # of the values' spread: closer fits differ only by the arithmetic
 NOISE_SAMPLE = 8192  # observations that are enough to settle the kind of noise
 MOST_DISCOUNT = 8.0
+FAR = 100.0  # deviations on the wrong side, past which a limit is as good as a reading
+# A censored reading keeps this share of a reading's weight, or nothing would hold the next step
+# back from crossing its limit. The gradient, and so the optimum, stay the likelihood's.
+LEAST_CURVATURE = 0.01
 
 
 class LeastSquares(NamedTuple):
@@ -32,6 +36,18 @@ class LeastSquares(NamedTuple):
 
     targets: np.ndarray
     weights: np.ndarray  # 0 for an observation that is set aside
+
+    def distance(self, other: "LeastSquares") -> float:
+        """How much two problems differ but for a factor on the weights; infinite if in their rows.
+
+        It is the root mean square change in the weights' logarithms, or the greatest change of a
+        target in units of `other`'s noise, whichever is more.
+        """
+        kept = self.weights > 0
+        if not np.array_equal(kept, other.weights > 0):
+            return np.inf
+        reweighted = np.std(np.log(self.weights[kept] / other.weights[kept]))
+        return float(max(reweighted, np.max(other.weights * np.abs(other.targets - self.targets))))
 
 
 class Errors(NamedTuple):
@@ -46,7 +62,7 @@ class Errors(NamedTuple):
 
     @property
     def score(self) -> float:
-        """Lower is better. Scores of different formulas compare if no leverage was given."""
+        """Lower is better, among fits of one formula."""
         return self.deviance + self.price
 
     def least_squares(self, observations: Observations, predicted: np.ndarray) -> LeastSquares:
@@ -59,12 +75,14 @@ class Errors(NamedTuple):
         weights = ~self.outliers / self.deviations
         censored = observations.censored != MEASURED
         if censored.any():
-            margin = np.clip(_margins(observations, predicted, self.deviations)[censored], -1e3, 6)
-            hazard = np.exp(-(margin**2 + np.log(2 * np.pi)) / 2 - log_ndtr(margin))
-            step = observations.censored[censored] * self.deviations[censored] / (hazard + margin)
-            anchor = np.where(margin > -1e3, predicted[censored] + step, targets[censored])
-            targets[censored] = anchor
-            weights[censored] *= np.sqrt(np.clip(hazard * (hazard + margin), 0, 1))
+            margin = _margins(observations, predicted, self.deviations)[censored]
+            near = np.clip(margin, -FAR, FAR)
+            hazard = np.exp(-(near**2 + np.log(2 * np.pi)) / 2 - log_ndtr(near))
+            curvature = np.clip(hazard * (hazard + near), LEAST_CURVATURE, 1)
+            pull = (observations.censored * self.deviations)[censored] * hazard / curvature
+            pulled = predicted[censored] + pull
+            targets[censored] = np.where(margin > -FAR, pulled, targets[censored])
+            weights[censored] *= np.sqrt(curvature)
         return LeastSquares(targets, weights)
 
 
@@ -75,10 +93,11 @@ class Likelihood:
     family: Family = "chosen"
     absolute: bool = False  # Laplace errors, whose fit minimises absolute residuals
     known_law: bool = False
+    relative: bool = False  # whether given deviations are known only up to a common factor
 
     @property
     def sets_outliers_aside(self) -> bool:
-        return self.family == "chosen" and not self.absolute
+        return self.family in ("chosen", "proportional") and not self.absolute
 
     def errors(
         self,
@@ -111,18 +130,28 @@ class Likelihood:
         )
         choice = self._choose(residuals, np.flatnonzero(telling), plain)
         own = Noise(*np.array(choice.noise)[:, observations.observable])
-        deviations = own.at(predicted) * relative
+        censored = observations.censored != MEASURED
+        # Whether a reading passes its limit depends on the noise at that limit.
+        deviations = own.at(np.where(censored, observations.value, predicted)) * relative
 
         # Spreading the leverage evenly lets fits under different weights be compared.
         share = residuals.freedom[telling].mean()
         deviance = share * np.sum(2 * np.log(deviations[telling]) + 1)
-        censored = observations.censored != MEASURED
         deviance -= 2 * np.sum(log_ndtr(_margins(observations, predicted, deviations)[censored]))
         # A gross error is as likely to be of one order of magnitude as of any other.
         deviance += np.sum(2 * np.log(size[outliers]) + outlier_price(observations.count))
         if observations.sigma is None:
             return Errors(choice.kind, choice.noise, deviations, outliers, deviance, choice.price)
-        return Errors("given", _typical(dataset), observations.sigma, outliers, deviance, 0.0)
+        if self.relative:
+            noise = _typical(dataset, deviations)
+            return Errors("constant", noise, deviations, outliers, deviance, 0.0)
+        noise = _typical(dataset, observations.sigma)
+        return Errors("given", noise, observations.sigma, outliers, deviance, 0.0)
+
+    def misfit(self, dataset: Dataset, predicted: np.ndarray, errors: Errors) -> float:
+        """-2 log likelihood under that kind of noise, by which different formulas compare."""
+        plain = errors.price == 0
+        return float(self.errors(dataset, predicted, None, errors.outliers, plain).score)
 
     def _choose(self, residuals: Residuals, telling: np.ndarray, plain: bool | None) -> Choice:
         constant = one_level(_subset(residuals, telling))
@@ -135,6 +164,13 @@ class Likelihood:
         if plain is None and self.family == "chosen" and one_level(sample).score <= best.score:
             return constant
         return best
+
+
+def likelihood_of(sigma: np.ndarray | str | None, absolute: bool, known_law: bool) -> Likelihood:
+    """From the keyword `sigma`: nothing, the name of a kind of noise, or given deviations."""
+    if isinstance(sigma, np.ndarray):
+        return Likelihood("given", absolute, known_law)
+    return Likelihood(cast(Family, sigma or "chosen"), absolute, known_law)
 
 
 def outlier_price(observations: int) -> float:
@@ -200,12 +236,8 @@ def _subset(residuals: Residuals, chosen: np.ndarray) -> Residuals:
     )
 
 
-def _typical(dataset: Dataset) -> Noise:
-    """Each observable's median given deviation, which stands for that of a new measurement."""
-    observations = dataset.observations
-    assert observations.sigma is not None
-    levels = [
-        np.median(observations.sigma[observations.observable == k])
-        for k in range(dataset.observables)
-    ]
+def _typical(dataset: Dataset, deviations: np.ndarray) -> Noise:
+    """Each observable's median deviation, which stands for that of a new measurement."""
+    observable = dataset.observations.observable
+    levels = [np.median(deviations[observable == k]) for k in range(dataset.observables)]
     return Noise(np.array(levels), np.full(dataset.observables, np.inf))

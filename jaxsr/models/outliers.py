@@ -13,7 +13,9 @@ from jaxsr.models.model import Solution
 
 MOST_SHARE = 0.15  # of the observations
 LEAST_FREEDOM = 5  # degrees of freedom that have to remain, for the noise to be known at all
-SUSPICION = 0.6  # of the deviation at which an outlier pays its price: an outlier drags the fit
+# An outlier drags the fit of a small table towards itself, so there a milder residual is suspect:
+# by this share of the limit in up to so many observations, and by less and less in more.
+DRAG, DRAGGED = 0.4, 40
 NEGLIGIBLE = 1e-4  # of the values' spread: however exact the rest, a smaller error is not gross
 MEDIAN_TO_DEVIATION = 1.4826
 CLUSTER = 3  # outliers of one sign side by side
@@ -43,7 +45,7 @@ def next_suspects(dataset: Dataset, solution: Solution, errors: Errors) -> np.nd
 
     limit = np.sqrt(outlier_price(observations.count))
     worst = studentised.max()
-    if worst > SUSPICION * limit:
+    if worst > limit * (1 - DRAG * min(DRAGGED / observations.count, 1)):
         far = np.flatnonzero(studentised >= min(worst, max(2 * limit, worst / 3)))
         suspects[far[np.argsort(-studentised[far])[:room]]] = True
     return suspects

@@ -85,6 +85,7 @@ LAYOUT: dict[type, dict[str, str]] = {
         "stopped": "stopped",
         "target_sizes": "size",
         "outliers": "outliers",
+        "misfit": "misfit",
     },
     Noise: {"level": "level", "floor": "floor"},
     records.Outlier: {"row": "row", "column": "column", "value": "value", "fitted": "fitted"},

@@ -64,6 +64,7 @@ class Quality(NamedTuple):
     stopped: str
     size: np.ndarray  # of each target, in the units of its noise's level
     outliers: tuple[Outlier, ...] = ()
+    misfit: float = np.nan  # -2 log likelihood, up to a term that is the same for every formula
 
 
 class Entry(NamedTuple):

@@ -8,11 +8,14 @@ import numpy as np
 from jaxsr.expressions.operators import DEFAULT_OPERATORS
 from jaxsr.expressions.postfix import Formula, Tree, split
 from jaxsr.models.blocks import (
+    SEARCH_ROWS,
     magnitudes,
 )
 from jaxsr.models.linear_operator import Mixing
 from jaxsr.search.shapes import Shapes
 from jaxsr.settings import Settings
+
+FLOOR_QUANTILE = 0.1  # of the readings' sizes
 
 
 class Outer(NamedTuple):
@@ -70,11 +73,17 @@ def constant_bounds(data: Data, settings: Settings) -> np.ndarray:
     return bounds
 
 
-def noise_weights(data: Data, signal: np.ndarray | None = None) -> np.ndarray:
-    """Each row's weight under constant (or given) noise, and under proportional noise."""
-    size = magnitudes(data.y)
-    # A fitted signal can pass through zero where the data does not, and would pin the fit there.
-    size = size if signal is None else np.maximum(np.abs(signal), size / 3)
-    return 1 / np.stack(
-        [data.sigma if isinstance(data.sigma, np.ndarray) else np.ones_like(size), size]
-    )
+def noise_weights(data: Data) -> np.ndarray:
+    """Each row's weight under constant (or given) noise, and under noise that grows with it."""
+    if isinstance(data.sigma, np.ndarray):
+        return 1 / np.stack([data.sigma, data.sigma])
+    return 1 / np.stack([np.ones_like(data.y), reading_sizes(data.y)])
+
+
+def reading_sizes(y: np.ndarray) -> np.ndarray:
+    """What noise is in proportion to before there is any prediction, which later takes over.
+
+    The floor keeps a reading that happens to lie near zero from deciding the search.
+    """
+    size = magnitudes(y)
+    return np.maximum(size, np.quantile(size[:SEARCH_ROWS], FLOOR_QUANTILE).astype(y.dtype))

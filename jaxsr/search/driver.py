@@ -243,7 +243,9 @@ class Search:
                 return
             before = self.archive.entries
             predicted = data.predict(formula_of(before, 0))
-            weights = noise_weights(data, np.nan_to_num(predicted))[before.candidate.noise[0]]
+            weights = noise_weights(data._replace(y=np.nan_to_num(predicted)))[
+                before.candidate.noise[0]
+            ]
             size = np.abs(weights * data.y)[self._sample].mean()
             missed = missed_rows(weights * (predicted - data.y), size, self._sample)
             if not len(missed):

@@ -122,7 +122,10 @@ class Loop:
     def switch(self, problem: Problem) -> None:
         """Start the archive anew from its front, fitted to other rows or weights."""
         self.problem = problem
-        self.state = self._refill(self.state, as_batch(front_of(self.state.archive, self.simplest)))
+        front = front_of(self.state.archive, self.simplest)
+        noises = np.asarray(problem.noises)
+        noise = front.noise.clip(noises.min(), noises.max())
+        self.state = self._refill(self.state, as_batch(front._replace(noise=noise)))
 
     def starts(self) -> Candidate:
         """The constant and the linear starts of the present problem."""

@@ -7,10 +7,10 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxsr.expressions.loops import take
+from jaxsr.models.likelihood import RESOLUTION
 from jaxsr.search.dimensions import Units
 
 CONSTANT_NOISE, PROPORTIONAL_NOISE = range(2)
-EXACT = 1e-10  # a relative residual below this is the arithmetic's, and no fit beats another there
 PROPORTIONAL_COST = 4.0
 
 
@@ -20,6 +20,7 @@ class Evidence(NamedTuple):
     rows: Float[Array, ""]
     independent: Float[Array, ""]  # rows that repeat exactly count once
     rounding: Float[Array, " noises"]  # the weighted variance of the target's last written digit
+    variation: Float[Array, ""]  # the target's range over its size, and at most 1
     columns: Float[Array, ""]
     priced: Float[Array, ""]  # the rows that set a constant's price
     units: Units | None = None
@@ -35,7 +36,7 @@ def misfit(evidence: Evidence, loss: Array, noise: Any, absolute: bool) -> Array
     rounding = rounding * 3 / 4 if absolute else rounding
     # Below the rounding a fit gains only by following it, unless the numbers are in fact exact.
     variance = jnp.where(variance < 1e-6 * rounding, variance, jnp.maximum(variance, rounding))
-    exact = max(EXACT, 30 * float(jnp.finfo(loss.dtype).eps))
+    exact = jnp.maximum(RESOLUTION * evidence.variation, 30 * jnp.finfo(loss.dtype).eps)
     # The noise level is estimated too, which takes a small table's word for less.
     weight = evidence.independent**2 / (evidence.independent + 2)
     return (

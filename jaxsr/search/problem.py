@@ -15,7 +15,7 @@ from jaxsr.models.blocks import BLOCK, SEARCH_ROWS, in_blocks, lay_out, magnitud
 from jaxsr.models.objective import Objective
 from jaxsr.models.outer import interpreted
 from jaxsr.search.admissible import Domain
-from jaxsr.search.data import Data, Outer, constant_bounds, noise_weights
+from jaxsr.search.data import Data, Outer, constant_bounds, noise_weights, reading_sizes
 from jaxsr.search.dimensions import Units
 from jaxsr.search.edits.terms import Terms, library
 from jaxsr.search.misfit import CONSTANT_NOISE, PROPORTIONAL_NOISE, Evidence
@@ -70,12 +70,13 @@ def pose(data: Data, settings: Settings, budget: int | None = None) -> Problem:
     )
 
 
-def pose_task(data: Data, settings: Settings, signal: np.ndarray | None = None) -> Task:
-    """Lay the rows out in blocks. Proportional noise follows `signal`, or else the target."""
+def pose_task(data: Data, settings: Settings) -> Task:
+    """Lay the rows out in blocks, with their weights under each noise model."""
     (columns, rows), dtype, outer = data.X.shape, data.y.dtype, data.outer
-    weights = noise_weights(data, signal)
+    weights = noise_weights(data)
     # With equal geometric means, the two noise models' losses compare as their likelihoods do.
-    weights[0] *= np.exp(np.log(weights[1]).mean() - np.log(weights[0]).mean())
+    size = np.exp(np.log(reading_sizes(data.y)).mean())
+    weights /= size * np.exp(np.log(weights).mean(axis=1, keepdims=True))
     X = data.X if outer is None else np.vstack([data.X, outer.columns])
     objective = lay_out(
         X, data.y, weights, constant_bounds(data, settings), data.absolute, data.mixing
@@ -91,6 +92,7 @@ def pose_task(data: Data, settings: Settings, signal: np.ndarray | None = None) 
         dtype.type(data.mixing.measurements if data.mixing else rows),
         dtype.type(independent),
         np.mean((weights[:, :SEARCH_ROWS] * _last_digit(data.y[:SEARCH_ROWS])) ** 2, axis=1) / 12,
+        dtype.type(min(np.ptp(data.y) / size, 1)),
         dtype.type(max(columns, 1)),
         dtype.type(min(independent, PRICED_SAMPLES) if data.mixing else independent),
         None if data.units is None or outer else _units(data.units.astype(dtype), width),
@@ -136,9 +138,10 @@ def _last_digit(y: np.ndarray) -> np.ndarray:
     for unit in (decade, decade.max()):
         for digits in range(10):
             scaled = y / unit * 10.0**digits
-            if np.all(np.abs(scaled - np.round(scaled)) < 1e-5) and np.all(
-                size >= unit / 10.0**digits / 2
-            ):
+            whole = np.all(np.abs(scaled - np.round(scaled)) < 1e-5)
+            # Values that vary by less than a step are a small signal on a round offset.
+            resolved = np.all(np.minimum(size, np.ptp(y)) >= unit / 10.0**digits / 2)
+            if whole and resolved:
                 step = np.maximum(step, unit / 10.0**digits)
                 break
     return step

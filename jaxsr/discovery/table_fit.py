@@ -1,0 +1,186 @@
+"""A table's law under the full likelihood: a search's finalists, or a formula that is given.
+
+The search's screen knows only fixed weights. So the likelihood of its leader decides the noise and
+the outliers, and where those differ from what the screen assumed, the search goes on under them.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxsr.data.dataset import Dataset
+from jaxsr.expressions.postfix import Formula
+from jaxsr.fit.estimate import Estimate, estimate
+from jaxsr.fit.multistart import fit_globally, polish
+from jaxsr.models.algebraic import Algebraic, Curve
+from jaxsr.models.blocks import SEARCH_ROWS
+from jaxsr.models.likelihood import Errors, LeastSquares, Likelihood
+from jaxsr.models.regression import Fitting
+from jaxsr.search.data import Data, noise_weights
+from jaxsr.search.driver import Search
+from jaxsr.search.selection import Ranking, rank
+
+MOST_PASSES = 4  # of weights from the leader, and a leader under those weights
+SAME_FIT = 0.02  # a distance between two problems that changes no constant noticeably,
+SAME_SEARCH = 0.25  # and one that changes no search
+REWEIGHTED_PATIENCE = 0.5  # other weights find the same hills; other rows get the full patience
+SIMPLER = 4  # finalists that are checked for outliers which the leader bends to fit
+POOR_FIT = 0.1  # the median residual over the values' own, past which a second start is tried
+
+Whole = Callable[[Formula], tuple[Formula, np.ndarray]]  # a finalist -> the law and its bounds
+
+
+class TableFit(NamedTuple):
+    """Formulas fitted to one least-squares problem, and the errors that the problem stands for."""
+
+    ranking: Ranking
+    problem: LeastSquares  # with weights of 1 for constant noise, else of 1 / sigma or 1 / value
+    errors: Errors
+    stopped: str
+
+
+def select(search: Search, dataset: Dataset, likelihood: Likelihood, whole: Whole) -> TableFit:
+    """The search's best law, with the noise and the outliers that are likeliest under it."""
+    selection = _Selection(search, dataset, likelihood, whole)
+    ranking = rank(search.data, search.finalists, search.archive, search.settings)
+    first = LeastSquares(search.data.y, ranking.weights)
+    best = selection.settled(ranking, first, selection.estimate(ranking.formulas[0]))
+    if (hidden := selection.hidden_outliers(ranking, best.errors)) is not None:
+        other = selection.settled(ranking, first, hidden)
+        best = min(best, other, key=selection.score)
+    return best._replace(stopped=search.stopped)
+
+
+class _Selection:
+    def __init__(
+        self, search: Search, dataset: Dataset, likelihood: Likelihood, whole: Whole
+    ) -> None:
+        self.search = search
+        self.data = search.data
+        self.dataset = dataset
+        self.likelihood = likelihood
+        self.whole = whole
+
+    def estimate(self, found: Formula, suspects: np.ndarray | None = None) -> Estimate[Curve]:
+        formula, bounds = self.whole(found)
+        model = Algebraic(self.dataset, bounds, self.likelihood.absolute)
+        return estimate(model, self.likelihood, model.at(formula), suspects)
+
+    def settled(self, ranking: Ranking, solved: LeastSquares, fit: Estimate[Curve]) -> TableFit:
+        """Rank, and if need be search, under the leader's errors until those stand still."""
+        search = self.search
+        searched = solved
+        for _ in range(MOST_PASSES):
+            errors = fit.errors
+            wanted = _for_loss(self.dataset, fit)
+            same_scale = abs(np.log(solved.weights.sum() / wanted.weights.sum())) < SAME_SEARCH
+            if solved.distance(fit.problem) < SAME_FIT and same_scale:
+                break
+            solved = wanted
+            data = _posed(self.data, solved)
+            if (change := searched.distance(fit.problem)) > SAME_SEARCH:
+                anew = change == np.inf
+                patience = 1.0 if anew else REWEIGHTED_PATIENCE
+                search.continue_on(data, patience, starts=True, further=anew)
+                searched = solved
+            ranking = rank(data, search.finalists, search.archive, search.settings)
+            fit = self.estimate(ranking.formulas[0], errors.outliers)
+        return TableFit(ranking, solved, errors, search.stopped)
+
+    def hidden_outliers(self, ranking: Ranking, errors: Errors) -> Estimate[Curve] | None:
+        """The best fit of a simpler finalist that sets aside a row which `errors` keep."""
+        if not self.likelihood.sets_outliers_aside or len(self.data.y) > SEARCH_ROWS:
+            return None
+        costs, losses = np.array([ranking.costs, ranking.losses])
+        beaten = ((costs[:, None] < costs) & (losses[:, None] <= losses)).any(axis=0)
+        simpler = np.flatnonzero((costs < costs[0]) & ~beaten)
+        simpler = simpler[np.argsort(costs[simpler])]
+        spaced = np.unique(np.linspace(0, len(simpler) - 1, min(SIMPLER, len(simpler))).round())
+        scored = []
+        for place in simpler[spaced.astype(int)]:
+            fit = self.estimate(ranking.formulas[place])
+            if np.any(fit.errors.outliers & ~errors.outliers):
+                misfit = self.likelihood.misfit(self.dataset, fit.solution.predicted, fit.errors)
+                scored.append((misfit + costs[place], fit))
+        return min(scored, key=lambda pair: pair[0])[1] if scored else None
+
+    def score(self, fit: TableFit) -> float:
+        predicted = self.data.predict(fit.ranking.formulas[0])
+        return self.likelihood.misfit(self.dataset, predicted, fit.errors) + fit.ranking.costs[0]
+
+
+def fit_given(
+    data: Data,
+    dataset: Dataset,
+    likelihood: Likelihood,
+    formula: Formula,
+    bounds: np.ndarray,
+    seed: int,
+    time_limit: float | None,
+) -> TableFit | None:
+    """The global fit of a known formula, or None if no constants tried make it finite."""
+    model = Algebraic(dataset, bounds, likelihood.absolute)
+    stopped = "converged"
+
+    def regression(problem: LeastSquares) -> Fitting:
+        return regression_of(formula, bounds, dataset, problem, likelihood.absolute)
+
+    def global_fit(problem: LeastSquares, suspects: np.ndarray | None) -> list[Estimate[Curve]]:
+        nonlocal stopped
+        constants = formula.constants
+        if len(constants):
+            constants, stopped = fit_globally(regression(problem), seed, time_limit=time_limit)
+        start = model.at(formula._replace(constants=constants))
+        finite = np.isfinite(start.predicted).all() and not np.isnan(constants).any()
+        return [estimate(model, likelihood, start, suspects)] if finite else []
+
+    guesses = noise_weights(data)
+    first = LeastSquares(data.y, guesses[int(data.proportional)])
+    fits = global_fit(first, None)
+    if not fits:
+        return None
+    # Plain least squares can put a pole or a peak on a gross error, and so hide it.
+    misses = np.median(np.abs(fits[0].solution.predicted - data.y))
+    poor = misses > POOR_FIT * np.median(np.abs(data.y - np.median(data.y)))
+    if poor and likelihood.family == "chosen" and stopped == "converged":
+        fits += global_fit(LeastSquares(data.y, guesses[1]), None)
+    best = min(fits, key=lambda fit: fit.errors.score)
+    if first.distance(best.problem) > SAME_SEARCH and stopped == "converged":
+        again = global_fit(best.problem, best.errors.outliers)
+        best = min([best, *again], key=lambda fit: fit.errors.score)
+
+    problem = _for_loss(dataset, best)
+    found = best.solution.formula
+    if len(found.constants):
+        found = found._replace(constants=polish(regression(problem), found.constants[None]))
+    ranking = Ranking([found], [0.0], [0.0], [0.0], problem.weights)
+    return TableFit(ranking, problem, best.errors, stopped)
+
+
+def regression_of(
+    formula: Formula, bounds: np.ndarray, dataset: Dataset, problem: LeastSquares, absolute: bool
+) -> Fitting:
+    """The formula on the rows that the problem keeps."""
+    kept = _kept(problem)
+    X = dataset.conditions[:, kept]
+    return Fitting(formula, X, problem.targets[kept], problem.weights[kept], absolute, bounds)
+
+
+def _posed(data: Data, problem: LeastSquares) -> Data:
+    kept = _kept(problem)
+    return data.rows(kept)._replace(y=problem.targets[kept], sigma=1 / problem.weights[kept])
+
+
+def _kept(problem: LeastSquares) -> np.ndarray | slice:
+    """A slice where all rows are kept, which copies nothing."""
+    return slice(None) if problem.weights.all() else problem.weights > 0
+
+
+def _for_loss(dataset: Dataset, fit: Estimate[Curve]) -> LeastSquares:
+    """The fit's problem without the noise's level, so that its loss is in the user's terms."""
+    observations = dataset.observations
+    targets, weights = fit.errors.least_squares(observations, fit.solution.predicted)
+    if observations.sigma is not None:
+        return LeastSquares(targets, weights * fit.errors.deviations / observations.sigma)
+    return LeastSquares(targets, weights / (1 / fit.errors.noise.level))

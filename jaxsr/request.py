@@ -1,0 +1,135 @@
+"""What a user asks of a table or of runs, apart from the data, and how the data is read for it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from inspect import signature
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxsr.errors import InputError, unknown
+from jaxsr.io.columns import Table, as_table, columns_of
+from jaxsr.io.experiments import Experiments, select_runs
+from jaxsr.io.names import listed, unused
+from jaxsr.io.selection import Selection, read_shapes, select
+from jaxsr.io.units import read_units
+from jaxsr.options import Bounds, GivenBounds, Options, bounds_of, checked
+from jaxsr.result.result import Result
+
+TableLike = object  # any library's data frame, a mapping of names to columns, an array, or a path
+Target = str | Sequence[str] | ArrayLike
+Sigma = str | ArrayLike | Mapping[str, str | ArrayLike] | None
+Guess = str | Mapping[str, str] | Result
+Guesses = Guess | Sequence[Guess] | None
+Shapes = Mapping[str, bool | str | Sequence[str]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Common:
+    """The fields are keywords of `discover` and `discover_ode`, which describe them."""
+
+    options: Options
+    sigma: Sigma = None
+    bounds: GivenBounds = None
+    guesses: Guesses = None
+    units: Mapping[str, str] | bool | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableRequest(_Common):
+    target: Target
+    formula: str | Mapping[str, str] | None = None
+    features: Iterable[str] | None = None
+    shapes: Shapes | None = None
+    relative_sigma: bool = False  # whether `sigma` is known only up to a common factor
+
+    def read(self, table: TableLike) -> list[tuple[Selection, Bounds]]:
+        """Each target's rows and columns, with the bounds on its constants."""
+        if self.formula is not None and (self.guesses is not None or self.shapes):
+            raise InputError("guesses and shapes are for a search without a formula")
+        columns, several = self._targets(table)
+        sigma = "constant" if self.options.paper and self.sigma is None else self.sigma
+        selections = []
+        targets: Sequence[Any] = several or (self.target,)
+        for target in targets:
+            formula: Any = self.formula
+            if isinstance(formula, Mapping) and several:
+                formula = formula.get(target)
+            one = select(columns, target, self.features, sigma, formula, several)
+            selections.append(
+                replace(
+                    one,
+                    units=read_units(self.units, [one.target, *one.symbols], columns),
+                    shapes=read_shapes(self.shapes, list(one.symbols)),
+                    guesses=self.guesses,
+                    relative=self.relative_sigma,
+                )
+            )
+        own = [one.template.names if one.template else () for one in selections]
+        names = list(dict.fromkeys(name for each in own for name in each))
+        named, others = bounds_of(self.bounds, names, self.options.paper)
+        bounds = [Bounds(named[:, [*map(names.index, each)]], others) for each in own]
+        return list(zip(selections, bounds, strict=True))
+
+    def _targets(self, table: TableLike) -> tuple[Table, list[str]]:
+        """The columns, and the targets' names among them if they came as a list or a 2-D array."""
+        target: Any = self.target
+        if isinstance(target, list | tuple) and target and all(isinstance(n, str) for n in target):
+            columns = as_table(table, target[0])
+            return columns, listed(target, columns)
+        columns = as_table(table, target if isinstance(target, str) else "")
+        if np.ndim(target) != 2 or np.shape(target)[1] == 1:
+            return columns, []
+        given = columns_of(target)
+        names = list(given)
+        if not hasattr(target, "columns"):
+            names = [unused(f"y{k}", columns) for k in range(len(given))]
+        return columns_of(columns | dict(zip(names, given.values(), strict=True))), names
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunsRequest(_Common):
+    time: str
+    states: Iterable[str] | None = None
+    inputs: Iterable[str] = ()
+    experiment: str | None = None
+    formula: Mapping[str, str] | None = None
+    initial: TableLike | None = None
+    hold: Iterable[str] = ()
+
+    def read(self, table: TableLike) -> tuple[Experiments, Bounds]:
+        """The runs, with the bounds on the system's constants."""
+        columns = as_table(table, str(self.time))
+        runs = select_runs(
+            columns,
+            self.time,
+            self.states,
+            self.inputs,
+            self.experiment,
+            self.initial,
+            self.hold,
+            self.sigma,
+            self.formula,
+        )
+        templates = [template for _, template in runs.parts]
+        if self.guesses is not None and all(templates):
+            raise InputError("guesses are for states that have no formula")
+        units = read_units(self.units, [runs.time, *runs.symbols], columns)
+        names = [name for template in templates if template for name in template.names]
+        bounds = bounds_of(self.bounds, names, self.options.paper)
+        return replace(runs, units=units, guesses=self.guesses), bounds
+
+
+Request = TableRequest | RunsRequest
+
+
+def request_of(keywords: Mapping[str, Any]) -> Request:
+    """From the keywords of `discover`, or if they have no target, of `discover_ode`."""
+    kind = TableRequest if "target" in keywords else RunsRequest
+    own = {field.name for field in fields(kind)} - {"options", "relative_sigma"}
+    common = signature(checked).parameters.keys()
+    for name in sorted(keywords.keys() - own - common):
+        raise unknown("keyword", name, [*own, *common])
+    options = checked(**{name: keywords[name] for name in keywords.keys() & common})
+    return kind(options=options, **{name: keywords[name] for name in keywords.keys() & own})
