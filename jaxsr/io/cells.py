@@ -27,7 +27,7 @@ _BELOW = "<≤⩽"
 _NO_LABEL = ("", "nan", "NaN", "<NA>", "NaT", "#N/A")
 _TRUTH = {"true": 1.0, "false": 0.0}
 # A number with something that a number cannot have: a unit, a sign of a limit, digit groups.
-_ALMOST_A_NUMBER = re.compile(
+ALMOST_A_NUMBER = re.compile(
     r"[<>≤≥~$€£(]?=?\s*[-+]?\d[\d.,' ]*(e[-+]?\d+)?\s*(%|\)|\*+|±.*| \S+)?", re.I
 )
 
@@ -180,7 +180,7 @@ def _refuse_strays(name: str, texts: list[str], values: dict[str, float | None])
     if not strays:
         return
     numeric = sum(value is not None and value == value for value in map(values.get, texts))
-    almost = sum(bool(_ALMOST_A_NUMBER.fullmatch(texts[row])) for row in strays)
+    almost = sum(bool(ALMOST_A_NUMBER.fullmatch(texts[row])) for row in strays)
     if numeric + almost < len(strays) - almost:
         raise NotNumbers(name, "text")
     raise InputError(

@@ -44,7 +44,8 @@ def timeline(columns: Mapping[str, np.ndarray], time: str, experiment: str | Non
     run = run[order]
     t = t[rows]
     if kind == "clock times":
-        t = _with_days(t, run, _days({n: c for n, c in columns.items() if n != experiment}, rows))
+        others = {name: cells for name, cells in columns.items() if name != experiment}
+        t = _with_days(t, run, _days(others, rows) if t.min() > 0 else None)
     steps = np.diff(t)
     same_run = np.diff(run) == 0
     if (backward := same_run & (steps < 0)).any():

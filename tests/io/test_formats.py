@@ -1,16 +1,21 @@
 """Workbooks, Parquet, limits, and the formula parser under random text."""
 
+import datetime as dt
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from openpyxl import Workbook
 
 import jaxsr
-from jaxsr.io.columns import numbers
+from jaxsr.io.cells import labels, numbers
+from jaxsr.io.columns import as_table
 from jaxsr.io.files import read_table
 from jaxsr.io.formulas import parse
+from jaxsr.io.timelines import timeline
 
 FRAME = pd.DataFrame(
     {
@@ -94,3 +99,73 @@ def test_no_text_crashes_the_formula_parser(text):
         return
     assert used == ["x"]
     assert template.functions or template.formula([np.ones(2)], 2).shape == (2,)
+
+
+def workbook(path, rows, merged=(), hidden=None):
+    book = Workbook()
+    for row in rows:
+        book.active.append(row)
+    for cells in merged:
+        book.active.merge_cells(cells)
+    if hidden:
+        sheet = book.create_sheet("Old", 0)
+        sheet.sheet_state = "hidden"
+        book.active = 1
+        for row in hidden:
+            sheet.append(row)
+    book.save(path / "t.xlsx")
+    return path / "t.xlsx"
+
+
+def test_a_hidden_sheet_is_read_only_by_name(tmp_path):
+    old = [["S", "rate"], [1, 9]]
+    path = workbook(tmp_path, [["S", "rate"], [1, 2]], hidden=old)
+    assert read_table(path, "rate")["rate"].tolist() == [2]
+    assert read_table(path, "rate", "old")["rate"].tolist() == [9]
+    with pytest.raises(jaxsr.InputError, match="only the hidden sheet 'Old' has 'rate'"):
+        read_table(workbook(tmp_path, [["S", "v"], [1, 2]], hidden=old), "rate")
+
+
+def test_merged_conditions_and_replicates_give_the_long_table(tmp_path):
+    rows = [[], ["T", "S", "rate", None], [None, None, 1, 2]]
+    rows += [[300, 100, 1.0, 1.1], [None, 700, 2.0, 2.1], [320, 1.125, 3.0, 3.1], [None, 5, 4, 4.1]]
+    rows = [[None, *row] for row in rows]
+    merged = ["B2:B3", "C2:C3", "D2:E2", "B4:B5", "B6:B7"]
+    table = read_table(workbook(tmp_path, rows, merged), "rate")
+    assert {name: cells.tolist() for name, cells in table.items()} == {
+        "T": [300] * 4 + [320] * 4,
+        "S": [100, 100, 700, 700, 1.125, 1.125, 5, 5],
+        "rate": [1, 1.1, 2, 2.1, 3, 3.1, 4, 4.1],
+    }
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        [dt.timedelta(hours=hours) for hours in (0, 12, 24, 30)],
+        [dt.time(0), dt.time(12), dt.datetime(1900, 1, 1), dt.datetime(1900, 1, 1, 6)],
+        [dt.datetime(2026, 3, 17) + dt.timedelta(hours=hours) for hours in (0, 12, 24, 30)],
+    ],
+)
+def test_a_workbooks_times_count_in_seconds(tmp_path, times):
+    path = workbook(tmp_path, [["t", "A"], ["h:mm", "mM"], *zip(times, range(4), strict=True)])
+    assert (timeline(read_table(path, "t"), "t", None).t / 3600).tolist() == [0, 12, 24, 30]
+
+
+def test_a_workbooks_labels_stay_as_they_are_shown(tmp_path):
+    names = ["1.1", "1.10", "007", 7, "1E3", "None", 2.5]
+    path = workbook(tmp_path, [["run", "y"], *([name, 1] for name in names)])
+    assert labels("run", read_table(path, "y")["run"], np.arange(7))[0] == list(map(str, names))
+
+
+def test_parquet_whose_index_repeats_a_column(tmp_path):
+    FRAME.set_index("conc (mM)", drop=False).to_parquet(tmp_path / "t.parquet")
+    table = as_table(str(tmp_path / "t.parquet"))
+    same(table)
+    assert not table.columns_left_out
+
+
+def test_an_arrow_table_keeps_its_empty_cells():
+    table = as_table(pa.table({"n": [1, None], "run": pa.array(["a", None]).dictionary_encode()}))
+    np.testing.assert_equal(numbers("n", table["n"]), [1, np.nan])
+    assert pd.isna(table["run"]).tolist() == [False, True]

@@ -1,0 +1,164 @@
+"""The lines among and below a file's rows that are no data: comments, summaries and notes."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from jaxsr.io.cells import ALMOST_A_NUMBER, MISSING, NOT_DETECTED
+from jaxsr.io.layout import is_value
+
+_COMMENT = re.compile(r"^ *\"?#.*", re.M)
+_SUMMARY = re.compile(
+    r"(?=[a-z%]|95)(?![a-z]\d)((grand|sub|overall|column) ?-?)?(?:"
+    r"(?P<mean>means?|averages?|avg|mittelwert|moyenne)|(?P<sum>totals?|sum|summe|gesamt)"
+    r"|(?P<extreme>(min|max)(imum)?)|median|s\.?[de]\.?m?|std"
+    r"|(st|std|standard)\.? ?(dev|err)[a-z.]*"
+    r"|%? ?(cv|rsd)( ?%)?|var(iance)?|count|range|n|95 ?% ?ci"
+    r")( ?(±|\+/-) ?\w+| values?| of .*)?[.:]? ?([(\[].*[)\]]|,? n ?= ?\d+)?:?",
+    re.I,
+)
+# A summary agrees with its rows to this share, since it is often rounded.
+ROUNDING = 0.02
+LOOK = 200  # rows, to tell the columns of numbers from those of labels
+_EMPTY, _VALUE, _WORD = range(3)
+
+
+def without_comments(body: str, separator: str, width: int) -> tuple[str, int]:
+    """The text with each line that starts with # made empty, and how many those are.
+
+    A row may start with # too: with a spreadsheet's #N/A, or with labels such as #1, #2, ...
+    """
+    if "#" not in body:
+        return body, 0
+    lines = _COMMENT.findall(body)
+    cells = {line: line.split(None if separator == " " else separator) for line in lines}
+    row_like = [line for line in lines if len(cells[line]) >= width > 1]
+    row_like = [line for line in row_like if not line.lstrip(' "').startswith("# ")]
+    are_labels = 2 * len(row_like) > body.strip().count("\n")
+    rows = {line for line in lines if cells[line][0].strip(' "').lower() in MISSING}
+    rows |= {line for line in row_like if are_labels}
+    kept = _COMMENT.sub(lambda line: line[0] if line[0] in rows else "", body)
+    return kept, sum(line not in rows for line in lines)
+
+
+def annotation_rows(frame: pd.DataFrame, header: list[str]) -> dict[str, np.ndarray]:
+    """For each reason, which of a frame's rows are no data. Its columns are numbered from 0."""
+    texts = {p: _texts(column) for p, column in frame.items() if column.dtype.kind not in "biuf"}
+    if not texts or frame.empty:
+        return {}
+    filled = frame.notna().to_numpy()
+
+    def kinds(row: int) -> np.ndarray:
+        found = np.where(filled[row], _VALUE, _EMPTY)
+        found[list(texts)] = [_kind(cells[row]) for cells in texts.values()]
+        return found
+
+    first_rows = np.array([kinds(row) for row in range(min(len(frame), LOOK))])
+    first_rows = first_rows[(first_rows == _VALUE).any(axis=1)]
+    if not len(first_rows):
+        return {}
+    numeric = (first_rows == _VALUE).sum(axis=0) > (first_rows == _WORD).sum(axis=0)
+    # Many summaries under few rows must not make a column of numbers look like one of labels.
+    numeric |= (first_rows[:3] == _VALUE).all(axis=0)
+
+    headers = np.ones(len(frame), bool)
+    for place, name in enumerate(header):
+        headers &= texts[place] == name if place in texts else ~filled[:, place] & (not name)
+    summaries = _summaries(frame, texts, numeric)
+    notes = np.zeros(len(frame), bool)
+    for row in reversed(range(1, len(frame))):
+        if headers[row] or summaries[row] or (kinds(row) == _EMPTY).all():
+            continue
+        if not _is_note(row, texts, kinds(row), numeric):
+            break
+        notes[row] = True
+    return {"repeated headers": headers, "summary rows": summaries, "below the table": notes}
+
+
+def _texts(column: pd.Series) -> np.ndarray:
+    return column.astype(str).where(column.notna(), "").str.strip().to_numpy(object)
+
+
+def _kind(cell: str) -> int:
+    if cell.lower() in MISSING or NOT_DETECTED.fullmatch(cell):
+        return _EMPTY
+    return _VALUE if is_value(cell) or cell.lower() in ("true", "false", "inf", "-inf") else _WORD
+
+
+def _is_note(
+    row: int, texts: dict[int, np.ndarray], kinds: np.ndarray, numeric: np.ndarray
+) -> bool:
+    """Whether a row that nothing but notes follows is one too."""
+    place = int(np.argmax(kinds != _EMPTY))
+    if kinds[place] == _VALUE:
+        return False
+    first = texts[place][row]
+    values = (kinds == _VALUE)[numeric]
+    if numeric[place]:
+        # A mistyped number is still a row of data, and gets an error that names it.
+        is_full = values.sum() == numeric.sum() - 1 > 0
+        return not (
+            is_full and (first[0].isdigit() or ALMOST_A_NUMBER.fullmatch(first.split()[-1]))
+        )
+    if first.endswith(":"):
+        return not values.all()
+    # Text in a column of labels is a note if it is longer than they are, and has no values.
+    longest = max(len(label.split()) for label in texts[place][: min(row, LOOK)])
+    return not values.any() and (len(first.split()) > longest or _WORD in kinds[numeric])
+
+
+def _summaries(
+    frame: pd.DataFrame, texts: dict[int, np.ndarray], numeric: np.ndarray
+) -> np.ndarray:
+    """The rows such as `Mean (n=24)` or `Max`, under the table or under a part of it."""
+    summaries = np.zeros(len(frame), bool)
+    for place, cells in texts.items():
+        found = {word[0]: word for word in filter(None, map(_SUMMARY.fullmatch, cells))}
+        if not found:
+            continue
+        marked = np.array([cell in found for cell in cells])
+        if numeric[place]:
+            # Further right, `max` is more likely to say that an instrument was out of range.
+            summaries |= marked & (np.argmax(frame.notna().to_numpy(), axis=1) == place)
+            continue
+        # Among labels, Max may be a person and SD a place, so it takes more evidence.
+        numbers = frame.loc[:, numeric].apply(_numbers).to_numpy(float)
+        complete = np.flatnonzero(np.isfinite(numbers).any(axis=1))
+        start = 0
+        for first, end in np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(
+            -1, 2
+        ):
+            rows = range(first, end)
+            labels = cells[first:end].tolist()
+            is_last = len(complete) and end > complete[-1]
+            is_new = len({*labels}) == len(labels) and not marked[:first].any()
+            is_clear = any(len(label) > 1 and not found[label]["extreme"] for label in labels)
+            if (first and is_last and is_new and is_clear) or any(
+                _sums_up(
+                    found[cells[row]], numbers[row], numbers[since:first][~marked[since:first]]
+                )
+                for row in rows
+                for since in ({start, 0} if is_last else {start})
+            ):
+                summaries[first:end] = True
+                start = end
+    return summaries
+
+
+def _numbers(column: pd.Series) -> pd.Series:
+    if column.dtype.kind not in "biuf":
+        column = column.astype(str).str.replace(",", ".")
+    return pd.to_numeric(column, errors="coerce")
+
+
+def _sums_up(word: re.Match[str], row: np.ndarray, above: np.ndarray) -> bool:
+    """Whether each of a row's numbers is the statistic that it names of the rows above."""
+    given = np.isfinite(row) & (np.isfinite(above).sum(axis=0) > 1)
+    if not given.any() or not (word["mean"] or word["sum"] or word["extreme"]):
+        return False
+    statistic = np.nanmean if word["mean"] else np.nansum
+    if word["extreme"]:
+        statistic = np.nanmax if word["extreme"].lower().startswith("max") else np.nanmin
+    tolerance = 0 if word["extreme"] else ROUNDING
+    return np.allclose(row[given], statistic(above[:, given], axis=0), rtol=tolerance, atol=0)
