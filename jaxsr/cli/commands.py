@@ -10,10 +10,10 @@ from jaxsr.cli.arguments import names_in
 from jaxsr.cli.output import as_csv, as_json, check_outputs
 from jaxsr.demo import LAW, case_a
 from jaxsr.errors import InputError, unknown
-from jaxsr.io.columns import numbers
 from jaxsr.io.files import read_table
-from jaxsr.io.names import find, matches
+from jaxsr.io.names import matches
 from jaxsr.io.selection import SHAPES
+from jaxsr.result import tables
 from jaxsr.writing import replaced
 
 
@@ -59,13 +59,12 @@ def predict(
 ) -> str:
     check_outputs([output], [model, file])
     result = jaxsr.load(model)
-    used = [[*result.symbols][k] for k in result.law.formula.columns]
-    table = read_table(file, used[0] if used else "", sheet)
+    used = result.law.formula.columns
+    table = tables.read(file, (list(result.symbols)[place] for place in used), sheet)
     names = [f"d{name}/dt" for name in result.targets] if result.dynamics else result.targets
     values = dict(zip(names, result.predict(table).reshape(-1, len(names)).T, strict=True))
-    return _table(
-        {name: numbers(name, table[find(name, table)]) for name in used} | values, output, json
-    )
+    features, _ = tables.features(table, used, result.source)
+    return _table(features | values, output, json)
 
 
 def simulate(

@@ -4,7 +4,8 @@ import ast
 import math
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -26,7 +27,13 @@ from jaxsr.expressions.postfix import Formula, Node, node, pack
 from jaxsr.expressions.tabulation import varies
 from jaxsr.expressions.template import Template
 
-MOST_LETTERS, MOST_NODES, MOST_CONSTANTS, MOST_FUNCTIONS = 2000, 200, 24, 4
+MOST_LETTERS = 2000
+MOST_NODES = 200
+MOST_CONSTANTS = 24
+MOST_FUNCTIONS = 4
+# Up to this length, names that differ in case are often different things, as k and K are.
+SHORT_NAME = 2
+Item = TypeVar("Item")
 
 _BINARY = {ast.Add: ADD, ast.Sub: SUBTRACT, ast.Mult: MULTIPLY, ast.Div: DIVIDE}
 # Each function's postfix words, with A for its argument.
@@ -54,9 +61,10 @@ def parse(text: str, symbols: Mapping[str, str], target: str) -> tuple[Template,
     headers = [header for header, symbol in symbols.items() if symbol in _mentioned(expression)]
     if target in headers:
         raise InputError(f"the formula uses the target {target!r} itself")
+    # A constant may be named after the target, as V is after the rate v.
+    _refuse_misspelt([expression], symbols.values(), distinct=[symbols.get(target, target)])
     reader = _Reader([symbols[header] for header in headers])
     tree = reader.read(expression)
-    _refuse_misspelt(reader.constants, [s for h, s in symbols.items() if h not in headers])
     if not headers:
         known = ", ".join(symbol for header, symbol in symbols.items() if header != target)
         raise InputError(f"the formula uses none of the columns ({known[:200]})")
@@ -64,7 +72,7 @@ def parse(text: str, symbols: Mapping[str, str], target: str) -> tuple[Template,
 
 
 def parse_system(
-    texts: Mapping[str, str], symbols: Mapping[str, str], columns: list[str]
+    texts: Mapping[str, str], symbols: Mapping[str, str], columns: list[str], time: str = "t"
 ) -> tuple[list[tuple[list[str], Template]], list[str]]:
     """Each group of states that share a constant or a function, with its template; and the columns.
 
@@ -76,39 +84,46 @@ def parse_system(
             form.format(n) for n in (state, symbols[state]) for form in ("{}", "{}'", "d{}/dt")
         ]
         expressions[state] = _expression(text, sides, f"the state {state!r}")
+    # Beside the time t, T is a temperature or a period.
+    distinct = ["t"] if symbols.get(time) == "t" else []
+    _refuse_misspelt(expressions.values(), symbols.values(), distinct)
     mentioned = set().union(*map(_mentioned, expressions.values()))
     columns = [*columns, *(h for h, s in symbols.items() if s in mentioned and h not in columns)]
     names = [symbols[header] for header in columns]
-    groups: list[tuple[list[str], set[str]]] = []
-    for state, expression in expressions.items():
-        reader = _Reader(names)
-        reader.read(expression)
-        _refuse_misspelt(reader.constants, list(symbols.values()))
-        states, unknown = [state], {*reader.constants, *reader.functions}
-        for group in [group for group in groups if group[1] & unknown]:
-            groups.remove(group)
-            states, unknown = group[0] + states, group[1] | unknown
-        groups.append((states, unknown))
     parts = []
-    for states, _ in groups:
-        reader, states = _Reader(names), [state for state in texts if state in states]
+    for states in _coupled(expressions, names):
+        reader = _Reader(names)
         nodes = [node for state in states for node in reader.read(expressions[state])]
         parts.append((states, reader.template(nodes)))
     return parts, columns
 
 
 def parse_guess(text: str, columns: list[str]) -> Formula:
-    """A whole law over the columns' symbols."""
+    """A whole law over the columns' symbols. Any left side is ignored."""
+    right = text.rpartition("=")[2] if isinstance(text, str) else text
+    expression = _expression(right, (), "")
+    _refuse_misspelt([expression], columns)
     reader = _Reader(columns)
-    template = reader.template(
-        reader.read(
-            _expression(str(text).rpartition("=")[2] if isinstance(text, str) else text, (), "")
-        )
-    )
-    _refuse_misspelt(reader.constants, columns)
+    template = reader.template(reader.read(expression))
     if template.functions:
         raise InputError(f"the guess {text!r} has an unknown function; give that as the formula")
     return template.formula
+
+
+def _coupled(expressions: Mapping[str, ast.expr], columns: list[str]) -> list[list[str]]:
+    """The states in groups, each linked by shared constants or unknown functions."""
+    groups: list[tuple[set[str], set[str]]] = []
+    for state, expression in expressions.items():
+        reader = _Reader(columns)
+        reader.read(expression)
+        states = {state}
+        unknowns = {*reader.constants, *reader.functions}
+        for group in [group for group in groups if group[1] & unknowns]:
+            groups.remove(group)
+            states |= group[0]
+            unknowns |= group[1]
+        groups.append((states, unknowns))
+    return [[state for state in expressions if state in states] for states, _ in groups]
 
 
 def _expression(text: str, left_sides: Sequence[str], what: str) -> ast.expr:
@@ -136,13 +151,31 @@ def _mentioned(expression: ast.expr) -> set[str]:
     return {part.id for part in ast.walk(expression) if isinstance(part, ast.Name)}
 
 
-def _refuse_misspelt(constants: list[str], symbols: list[str]) -> None:
-    for symbol in symbols:
-        for name in constants:
-            if len(name) > 2 and name.casefold() == symbol.casefold():
+def _refuse_misspelt(
+    expressions: Collection[ast.expr], symbols: Collection[str], distinct: Collection[str] = ()
+) -> None:
+    """Refuse a name that is a column's but for its case, and would be fitted as a constant.
+
+    A short name is let through where one equation has both spellings, or the column is `distinct`.
+    """
+    equations = list(map(_values_named, expressions))
+    for name in sorted(set().union(*equations) - set(symbols)):
+        alike = [symbol for symbol in symbols if symbol.casefold() == name.casefold()]
+        beside = set(distinct).union(*(names for names in equations if name in names))
+        for symbol in alike:
+            if len(name) > SHORT_NAME or symbol not in beside:
+                otherwise = "write π" if name == "pi" else "give the constant another name"
                 raise InputError(
-                    f"{name!r} in the formula is not a column; did you mean {symbol!r}?"
+                    f"{name!r} in the formula is not a column; did you mean {symbol!r}? "
+                    f"If not, {otherwise}"
                 )
+
+
+def _values_named(expression: ast.expr) -> set[str]:
+    """The names of the columns and constants in an expression, without those of functions."""
+    parts = list(ast.walk(expression))
+    called = {part.func for part in parts if isinstance(part, ast.Call)}
+    return {part.id for part in parts if isinstance(part, ast.Name) and part not in called}
 
 
 _TYPOGRAPHY = str.maketrans(
@@ -158,6 +191,8 @@ _TYPOGRAPHY = str.maketrans(
 
 
 class _Reader:
+    """Translates expressions to postfix nodes, and collects the unknowns that they name."""
+
     def __init__(self, columns: list[str]) -> None:
         self.columns = columns
         self.constants: list[str] = []
@@ -253,7 +288,8 @@ class _Reader:
         return [(VARIABLE, -1 - list(self.functions).index(name))]
 
 
-def _place(items: list, item: object) -> int:
+def _place(items: list[Item], item: Item) -> int:
+    """The index of an item, which is appended if it is new."""
     if item not in items:
         items.append(item)
     return items.index(item)

@@ -51,13 +51,18 @@ def matches(name: str, headers: Collection[str]) -> list[str]:
     if name in headers:
         return [name]
     alike = [header for header in headers if _spaced(header) == _spaced(name)]
-    alike = alike or [h for h in headers if _spaced(_UNIT.sub("", h)) == _spaced(name)]
+    alike = alike or [h for h in headers if _spaced(without_unit(h)) == _spaced(name)]
     return alike or [header for header in headers if header == _identifier(name)]
 
 
 def unit_in(header: str) -> str | None:
     """What a header has in its last brackets."""
     return found[1] if (found := _UNIT.search(header)) else None
+
+
+def without_unit(header: str) -> str:
+    """A header up to its last brackets."""
+    return _UNIT.sub("", header) or header
 
 
 def _spaced(text: str) -> str:
@@ -68,7 +73,7 @@ def _identifier(header: str) -> str:
     # Python reads identifiers in this normal form, in which the micro sign is a Greek mu.
     name = unicodedata.normalize("NFKC", header)
     if not name.isidentifier():
-        name = _UNIT.sub("", name) or name
+        name = without_unit(name)
         name = "".join(letter if f"x{letter}".isidentifier() else " " for letter in name)
         name = "_".join(name.split()).strip("_")
         name = name if name.isidentifier() else f"x{name}"

@@ -26,9 +26,8 @@ def check(record: Record) -> None:
         raise ValueError("a column is missing")
     if not all(symbol.isidentifier() for symbol in source.symbols.values()):
         raise ValueError("a symbol is not a name")
-    _check_formula(record.law.formula, targets, columns)
-    for other in (*record.alternatives.front, *record.alternatives.rivals):
-        _check_formula(other.formula, targets, columns)
+    for formula in (record.law.formula, *record.alternatives.formulas):
+        _check_formula(formula, targets, columns)
     for body in record.law.functions.values():
         _check_formula(body, 1, columns)
     summary(record)

@@ -1,25 +1,33 @@
 """One formula in other languages."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from jaxsr.errors import InputError
 from jaxsr.expressions import printing
 from jaxsr.expressions.operators import SEARCHABLE
 from jaxsr.expressions.postfix import Formula, compute
 from jaxsr.io.names import find
+from jaxsr.result.records import Source
+from jaxsr.result.tables import require_same_unit
 
+if TYPE_CHECKING:
+    from sympy import Expr
+
+Variable = TypeVar("Variable")
 _ESCAPES = {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
 
 
-def to_sympy(formula: Formula, names: list[str]) -> Any:
+def to_sympy(formula: Formula, names: list[str]) -> "Expr":
+    """With 17 digits, which keep a float64 exactly."""
     import sympy
 
-    tree, values, written = formula
-    constants, fixed = ([sympy.Float(v, 17) for v in each] for each in (values.tolist(), written))
-    return compute(tree, constants, list(map(sympy.Symbol, names)), sympy, sympy.Integer, fixed)[0]
+    constants = [sympy.Float(value, 17) for value in formula.constants.tolist()]
+    numbers = [sympy.Float(value, 17) for value in formula.numbers]
+    symbols = list(map(sympy.Symbol, names))
+    return compute(formula.tree, constants, symbols, sympy, sympy.Integer, numbers)[0]
 
 
 def to_latex(formula: Formula, names: list[str], digits: int = 4) -> str:
@@ -32,12 +40,13 @@ def to_latex(formula: Formula, names: list[str], digits: int = 4) -> str:
 
 def latex_name(name: str) -> str:
     """A letter or a Greek letter's name, with any subscript, as mathematics; any other as text."""
-    import sympy
-    from sympy.printing.latex import greek_letters_set
+    from sympy.printing.latex import greek_letters_set, translate
 
-    parts = re.fullmatch(r"([A-Za-z]+)(?:_?\d+|_[A-Za-z\d]+)?", name)
+    parts = re.fullmatch(r"([A-Za-z]+)(?:_?(\d+)|_([A-Za-z\d]+))?", name)
     if parts and (len(parts[1]) == 1 or parts[1] in greek_letters_set):
-        return sympy.latex(sympy.Symbol(name))
+        # SymPy would take the end of a subscript such as `local` or `mbar` for a font or an accent.
+        subscript = parts[2] or parts[3]
+        return translate(parts[1]) + (f"_{{{subscript}}}" if subscript else "")
     escaped = re.sub(r"[\\^~#$%&_{}]", lambda m: _ESCAPES.get(m[0], "\\" + m[0]), name)
     return rf"\text{{{escaped}}}"
 
@@ -49,7 +58,8 @@ def aligned(sides: list[str], laws: list[str], rates: bool) -> str:
     return rf"\begin{{aligned}} {lines} \end{{aligned}}"
 
 
-def to_pyomo(formula: Formula, variables: list[Any]) -> Any:
+def to_pyomo(formula: Formula, variables: Sequence[object]) -> Any:
+    """A Pyomo expression, or a number if the formula has no variable."""
     import pyomo.environ as pyo
 
     functions = SimpleNamespace(**{n: getattr(pyo, n) for n in SEARCHABLE if hasattr(pyo, n)})
@@ -72,7 +82,7 @@ def to_source(formula: Formula, symbols: list[str], places: list[int], single: b
     return "import numpy as np\n\n\n" + "\n".join(lines) + "\n"
 
 
-def cell(reference: Any) -> str:
+def cell(reference: object) -> str:
     """A spreadsheet's cell or name, and nothing that a spreadsheet would run."""
     if not re.fullmatch(r"(\w+!)?\$?[^\W\d]\w*(\$\d+)?", str(reference)):
         raise InputError(f"{reference!r} is not a cell such as B2 or $B$2")
@@ -80,17 +90,25 @@ def cell(reference: Any) -> str:
 
 
 def column_letters(place: int) -> str:
+    """A spreadsheet's name for a column, counted from 0: A to Z, and then AA."""
     return (column_letters(place // 26 - 1) if place >= 26 else "") + chr(ord("A") + place % 26)
 
 
-def by_column(formula: Formula, symbols: dict[str, str], given: Any) -> list[Any]:
+def by_column(
+    formula: Formula, source: Source, given: Mapping[str, Variable] | Sequence[Variable]
+) -> list[Variable | str]:
     """What a mapping by header or symbol, or a sequence in order, has for each column in use."""
     if not isinstance(given, Mapping):
-        if len(given) != len(symbols):
-            raise InputError(f"give one for each of {', '.join(symbols)}, in order or by name")
+        if len(given) != len(source.symbols):
+            raise InputError(
+                f"give one for each of {', '.join(source.symbols)}, in order or by name"
+            )
         return list(given)
-    used, keys = formula.columns, {str(key): key for key in given}
-    return [
-        given[keys[symbol if symbol in keys else find(header, keys)]] if place in used else "unused"
-        for place, (header, symbol) in enumerate(symbols.items())
-    ]
+    by_name = {str(key): value for key, value in given.items()}
+    found: list[Variable | str] = ["unused"] * len(source.symbols)
+    for place in formula.columns:
+        header, symbol = list(source.symbols.items())[place]
+        name = symbol if symbol in by_name else find(header, by_name)
+        require_same_unit(name, header, source)
+        found[place] = by_name[name]
+    return found

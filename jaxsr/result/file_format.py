@@ -48,6 +48,7 @@ LAYOUT: dict[type, dict[str, str]] = {
         "censored_cells": "censored_cells",
         "rows_searched": "rows_searched",
         "notes": "notes",
+        "units": "units",
     },
     records.Law: {
         "formula": "formula",
@@ -178,7 +179,7 @@ def _write_record(layout: dict[str, str], types: dict[str, type], record: object
 
 def _read_record(types: dict[str, type], document: Document, kind: type) -> object:
     """A key that is absent leaves its field at the default."""
-    fields = {
+    fields: dict[str, object] = {
         field: _converter().structure(document[key], types[field])
         for key, field in LAYOUT[kind].items()
         if key in document

@@ -30,6 +30,13 @@ class Source(NamedTuple):
     censored_cells: int = 0  # such as `<0.02`, which are fitted as limits
     rows_searched: int | None = None  # if the search saw only a sample of the rows
     notes: tuple[str, ...] = ()  # sentences on anything else that was decided about the data
+    units: Mapping[str, str] = {}  # of the columns, where given otherwise than in their headers
+
+    @property
+    def state_scales(self) -> np.ndarray:
+        """For a system, the largest size of each state in the data; 1 if that is 0."""
+        sizes = np.abs(self.ranges[: len(self.targets)]).max(axis=1)
+        return np.where(sizes > 0, sizes, 1)
 
 
 class Law(NamedTuple):
@@ -84,8 +91,15 @@ class Rival(NamedTuple):
 
 
 class Alternatives(NamedTuple):
+    """The other formulas worth showing."""
+
     front: list[Entry]
     rivals: list[Rival]
+
+    @property
+    def formulas(self) -> list[Formula]:
+        """Those of the rivals, and then those of the front."""
+        return [rival.formula for rival in self.rivals] + [entry.formula for entry in self.front]
 
 
 class Validation(NamedTuple):
@@ -107,12 +121,16 @@ class Dynamics(NamedTuple):
     duration: float  # of a typical run,
     samples: int  # and its number of times
     runs: list[Validation]
-    input_readings: Mapping[str, str] = {}  # between samples: "constant", "held" or "spline"
+    input_readings: Mapping[str, str] = {}  # "constant", "held", "spline", or some joined by "and"
 
     @property
     def held(self) -> tuple[str, ...]:
         """The inputs that kept their value until the next sample, as asked for or as recognised."""
-        recognised = (name for name, reading in self.input_readings.items() if reading == "held")
+        recognised = (
+            name
+            for name, reading in self.input_readings.items()
+            if "held" in reading and "spline" not in reading
+        )
         return tuple(dict.fromkeys([*self.hold, *recognised]))
 
 
@@ -144,10 +162,11 @@ def readable_equations(formula: Formula, source: Source, dynamics: Dynamics | No
 def front_of(answer: Entry, loss: float, others: list[tuple[Entry, float]]) -> list[Entry]:
     """The answer, and each formula with a lower loss than all those of fewer nodes."""
     entries: list[Entry] = []
-    best = np.inf
+    least = np.inf
     ranked = sorted([(answer, loss), *others], key=lambda e: (e[0].size, e[0] is not answer, e[1]))
-    for entry, its in ranked:
-        if entry is answer or (its < best and not (entries and entries[-1].size == entry.size)):
-            best = min(best, its)
+    for entry, its_loss in ranked:
+        size_taken = bool(entries) and entries[-1].size == entry.size
+        if entry is answer or (its_loss < least and not size_taken):
+            least = min(least, its_loss)
             entries.append(entry)
     return entries

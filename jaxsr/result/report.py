@@ -2,38 +2,41 @@
 
 import base64
 import io
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, PackageLoader
 
-from jaxsr.errors import SimulationError
 from jaxsr.expressions.printing import short
 from jaxsr.result import summary
-
-if TYPE_CHECKING:
-    from jaxsr.result.result import Result
-
-
-def fragment(result: "Result") -> str:
-    return _render("result.html", result)
+from jaxsr.result.curves import Rows
+from jaxsr.result.description import describe
+from jaxsr.result.planning import Experiment
+from jaxsr.result.records import Record, readable_equations
 
 
-def page(result: "Result", rows: Any, ranges: Any) -> str:
+def fragment(record: Record) -> str:
+    """The law, its constants, its fit and its rivals."""
+    return _render("result.html", record)
+
+
+def page(record: Record, rows: Rows | None, plan: Experiment | None) -> str:
+    """The same with the next experiment, the plots and the front."""
     from matplotlib.figure import Figure
 
     from jaxsr.result.plots import draw
 
-    picture, plan = io.BytesIO(), None
-    draw(result, rows, Figure()).savefig(picture, format="png", dpi=110)
-    with suppress(SimulationError):
-        plan = result.next_experiment(ranges)
-    return _render(
-        "page.html", result, picture=base64.b64encode(picture.getvalue()).decode(), plan=plan
-    )
+    picture = io.BytesIO()
+    draw(record, rows, Figure()).savefig(picture, format="png", dpi=110)
+    encoded = base64.b64encode(picture.getvalue()).decode()
+    return _render("page.html", record, picture=encoded, plan=plan)
 
 
-def _render(name: str, result: "Result", **more: Any) -> str:
+def _render(template: str, record: Record, **more: object) -> str:
     pages = Environment(loader=PackageLoader("jaxsr.result"), autoescape=True, trim_blocks=True)
-    pages.filters["short"], report = short, result.to_dict()
-    return pages.get_template(name).render(result=result, report=report, summary=summary, **more)
+    pages.filters["short"] = short
+    return pages.get_template(template).render(
+        record=record,
+        equations=readable_equations(record.law.formula, record.source, record.dynamics),
+        report=describe(record),
+        summary=summary,
+        **more,
+    )

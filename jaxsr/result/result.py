@@ -1,27 +1,38 @@
 """The outcome of a search."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
+from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jaxsr.errors import InputError
-from jaxsr.expressions.postfix import Formula, nodes_of
+from jaxsr.errors import InputError, SimulationError
+from jaxsr.expressions.postfix import Formula
 from jaxsr.expressions.printing import python, spreadsheet
-from jaxsr.io.columns import columns_of, numbers
 from jaxsr.io.names import find, matches
-from jaxsr.result import exports, records
+from jaxsr.result import curves, exports, planning, records, simulating, tables
 from jaxsr.result.description import describe
+from jaxsr.result.planning import Experiment, Ranges
 from jaxsr.result.records import Alternatives, Dynamics, Entry, Law, Quality, Record, Rival, Source
+from jaxsr.result.simulating import ByNameOrOrder
 from jaxsr.result.summary import summary
+from jaxsr.result.tables import TableLike
 from jaxsr.settings import SIMULATION_STEPS
-from jaxsr.writing import replaced
+from jaxsr.writing import is_same_file, replaced
 
+# These libraries are slow to load, so each method imports the one that it needs.
 if TYPE_CHECKING:
-    from jaxsr.result.planning import Experiment
+    from matplotlib.figure import Figure
+    from sympy import Expr
+
+    from jaxsr.result.jax_model import Model
+
+Export = TypeVar("Export")
 
 
 class Result:
@@ -44,17 +55,22 @@ class Result:
         quality: Quality,
         alternatives: Alternatives | Callable[[], Alternatives],
         dynamics: Dynamics | None = None,
-        rows: Any = None,
+        rows: curves.Rows | None = None,
     ) -> None:
-        self.source, self.law, self.quality, self.dynamics = source, law, quality, dynamics
-        self._alternatives, self._rows = alternatives, rows
-        self.targets, self.symbols, self.certificate = (
-            source.targets,
-            source.symbols,
-            law.certificate,
-        )
-        self.rss, self.mae, self.noise = quality.rss, quality.mae, quality.kind
-        self.evaluations, self.stopped = quality.evaluations, quality.stopped
+        self.source = source
+        self.law = law
+        self.quality = quality
+        self.dynamics = dynamics
+        self.targets = source.targets
+        self.symbols = source.symbols
+        self.certificate = law.certificate
+        self.rss = quality.rss
+        self.mae = quality.mae
+        self.noise = quality.kind
+        self.evaluations = quality.evaluations
+        self.stopped = quality.stopped
+        self._alternatives = alternatives
+        self._rows = rows  # for plots
 
     @classmethod
     def from_record(cls, record: Record) -> "Result":
@@ -111,31 +127,27 @@ class Result:
         """The same for people, with their left sides."""
         return records.readable_equations(formula, self.source, self.dynamics)
 
-    def predict(self, table: Any, index: int | None = None) -> np.ndarray:
+    def predict(self, table: TableLike, index: int | None = None) -> np.ndarray:
         """The law's value on each row; NaN where a cell that it needs is empty.
 
-        A frame or a mapping needs only the columns that the law uses. An array holds the features
-        in the table's order, with or without those that were left out. Several targets, or the
-        states' rates, come as (rows, targets). `index` takes a formula of the front instead.
+        A frame, a mapping or a file needs only the columns that the law uses; one in another unit
+        is converted. An array holds the features in the table's order, with or without those that
+        were left out. Several targets, or the states' rates, come as (rows, targets). `index` takes
+        a formula of the front instead.
         """
         formula = self.law.formula if index is None else self._of_front(index)
-        columns, headers, offered = columns_of(table), list(self.symbols), self.source.offered
-        if not (isinstance(table, Mapping) or hasattr(table, "columns") or _is_record(table)):
-            layouts = {len(headers): headers, len(offered): offered}
-            if len(columns) not in layouts:
-                raise InputError(
-                    f"the array has {len(columns)} columns but the table had "
-                    f"{len(offered)}: {', '.join(offered)}"
-                )
-            columns = dict(zip(layouts[len(columns)], columns.values(), strict=True))
-        rows = len(next(iter(columns.values()), ()))
-        needed = {i: find(headers[i], columns) for i in formula.columns}
-        values = {i: numbers(name, columns[name]) for i, name in needed.items()}
+        columns, rows = tables.features(table, formula.columns, self.source)
+        values = dict(zip(formula.columns, columns.values(), strict=True))
         predicted = [each(values, rows) for each in formula.each()]
         return predicted[0] if self._single else np.column_stack(predicted)
 
     def simulate(
-        self, t: Any, initial: Any, inputs: Any = None, *, max_steps: int = SIMULATION_STEPS
+        self,
+        t: ArrayLike,
+        initial: ByNameOrOrder,
+        inputs: ByNameOrOrder = None,
+        *,
+        max_steps: int = SIMULATION_STEPS,
     ) -> np.ndarray:
         """Integrate a differential equation. The result is (times, states).
 
@@ -149,103 +161,91 @@ class Result:
         Raises:
             SimulationError: With the time at which the solution blew up or the steps ran out.
         """
-        from jaxsr.result.simulating import simulate
-
-        return simulate(
-            self.law.formula, self.source, self._dynamics(), t, initial, inputs, max_steps
-        )
+        return simulating.simulate(self._system(), t, initial, inputs, max_steps)
 
     def simulate_table(
-        self, table: Any, *, max_steps: int = SIMULATION_STEPS
+        self, table: TableLike, *, max_steps: int = SIMULATION_STEPS
     ) -> dict[str, np.ndarray]:
         """Integrate each run of a table like the one that was fitted, from its first row."""
-        from jaxsr.result.simulating import simulate_table
+        return simulating.simulate_table(self._system(), table, max_steps)
 
-        return simulate_table(self.law.formula, self.source, self._dynamics(), table, max_steps)
-
-    def next_experiment(self, ranges: Mapping[str, Any] | None = None) -> "Experiment | None":
+    def next_experiment(self, ranges: Ranges | None = None) -> Experiment | None:
         """The conditions that best separate the answer and its rivals; None if it has none.
 
         `ranges` has (lowest, highest), or one value, for any column; the others keep the data's
         range. For a differential equation a state's range is that of its start, and the time's
         range is the run's length.
         """
-        from jaxsr.result.planning import plan
+        return planning.plan(self.record, ranges)
 
-        if not self.rivals:
-            return None
-        answer = Rival(self.law.formula, 0.0, self.law.uncertainty.covariance)
-        return plan([answer, *self.rivals], self.source, self.quality.noise, self.dynamics, ranges)
-
-    def sympy(self) -> Any:
+    def sympy(self) -> "Expr | dict[str, Expr]":
         """The law as a SymPy expression in the names of `symbols`; a dict for a system."""
-        return self._each(exports.to_sympy)
+        return self._each(partial(exports.to_sympy, names=self._names))
 
     def latex(self, digits: int = 4) -> str:
         """The law's right-hand side in LaTeX; aligned equations for a system."""
-        laws = self._each(partial(exports.to_latex, digits=digits))
+        laws = [exports.to_latex(each, self._names, digits) for each in self.law.formula.each()]
         if self._single:
-            return laws
+            return laws[0]
         sides = [self.symbols.get(target, target) for target in self.targets]
-        return exports.aligned(sides, list(laws.values()), rates=self.dynamics is not None)
+        return exports.aligned(sides, laws, rates=self.dynamics is not None)
 
-    def jax(self) -> Any:
+    def jax(self) -> "Model":
         """The law as a pytree of its constants, to call on a (rows, features) array."""
-        import jax.numpy as jnp
+        from jaxsr.result.jax_model import model_of
 
-        from jaxsr.result.jax_model import Model
+        return model_of(self.law, self._places, len(self.source.offered), self._single)
 
-        formula, count = self.law.formula, len(self.symbols)
-        layouts = (count, tuple(range(count))), (len(self.source.offered), tuple(self._places))
-        constants = {name: jnp.asarray(value, float) for name, value in self.constants.items()}
-        nodes = tuple(nodes_of(formula.tree))
-        return Model(
-            constants, tuple(constants), nodes, formula.numbers, layouts[::-1], self._single
-        )
-
-    def numpy(self) -> Callable[[Any], np.ndarray]:
+    def numpy(self) -> Callable[[ArrayLike], np.ndarray]:
         """A function of a (rows, features) array. Its `source` is the same as code to paste."""
 
-        def law(X: Any) -> np.ndarray:
+        def law(X: ArrayLike) -> np.ndarray:
             return self.predict(np.asarray(X, float))
 
-        symbols = list(self.symbols.values())
-        law.source = exports.to_source(self.law.formula, symbols, self._places, self._single)  # type: ignore[attr-defined]
+        source = exports.to_source(self.law.formula, self._names, self._places, self._single)
+        law.source = source  # type: ignore[attr-defined]
         return law
 
-    def pyomo(self, variables: Any = None, /, **named: Any) -> Any:
+    def pyomo(self, variables: ByNameOrOrder = None, /, **named: object) -> Any:
         """The law as a Pyomo expression in your variables, given by column name or in order."""
-        own = exports.by_column(
-            self.law.formula, self.symbols, named if variables is None else variables
-        )
-        return self._each(lambda formula, _: exports.to_pyomo(formula, own))
+        given = named if variables is None else variables
+        own = exports.by_column(self.law.formula, self.source, given)
+        return self._each(partial(exports.to_pyomo, variables=own))
 
-    def excel(self, cells: Any = None) -> Any:
+    def excel(self, cells: Mapping[str, str] | Sequence[str] | None = None) -> str | dict[str, str]:
         """The law as a spreadsheet's formula. By default the features are in A2, B2, ..."""
-        cells = [f"{exports.column_letters(k)}2" for k in self._places] if cells is None else cells
-        own = list(map(exports.cell, exports.by_column(self.law.formula, self.symbols, cells)))
-        return self._each(lambda formula, _: spreadsheet(formula, own))
+        if cells is None:
+            cells = [f"{exports.column_letters(place)}2" for place in self._places]
+        own = list(map(exports.cell, exports.by_column(self.law.formula, self.source, cells)))
+        return self._each(partial(spreadsheet, cells=own))
 
-    def plot(self, table: Any = None) -> Any:
+    def plot(self, table: TableLike = None) -> "Figure":
         """A Matplotlib figure of the fit. A loaded result has no rows, so give it `table`."""
         from matplotlib import pyplot
 
         from jaxsr.result.plots import draw
 
-        return draw(self, self.with_table(table)._rows, pyplot.figure())
+        rows = self._rows_of(table)
+        return draw(self.record, rows, pyplot.figure())
 
-    def report(self, path: str | Path, table: Any = None, ranges: Any = None) -> None:
+    def report(
+        self, path: str | Path, table: TableLike = None, ranges: Ranges | None = None
+    ) -> None:
         """Write one HTML page with the law, its proof, rivals, next experiment and plots."""
         from jaxsr.result.report import page
 
+        if isinstance(table, str | PathLike) and is_same_file(Path(path), Path(table)):
+            raise InputError(f"will not write over {path}, which is the table")
+        plan = None
+        with suppress(SimulationError):
+            plan = self.next_experiment(ranges)
+        text = page(self.record, self._rows_of(table), plan)
         with replaced(path) as file:
-            file.write_text(page(self, self.with_table(table)._rows, ranges), "utf-8")
+            file.write_text(text, "utf-8")
 
-    def with_table(self, table: Any) -> "Result":
+    def with_table(self, table: TableLike) -> "Result":
         """The same result with the rows of a table for its plots."""
-        from jaxsr.result.plots import rows_from
-
-        rows = self._rows if table is None else rows_from(self, table)
+        rows = self._rows_of(table)
         return Result(self.source, self.law, self.quality, self._alternatives, self.dynamics, rows)
 
     def compacted(self) -> "Result":
@@ -258,17 +258,13 @@ class Result:
             return []
         place = self.targets.index(find(target, self.targets)) if len(self.targets) > 1 else 0
         names = [symbols[found[0]] if (found := matches(h, symbols)) else "" for h in self.symbols]
-        laws = [
-            f.each()[place]
-            for f in (self.law.formula, *(e[0] for e in (*self.rivals, *self.front)))
-        ]
-        missing = [[k for k in f.columns if not names[k]] for f in laws]
-        if missing[0]:
-            raise InputError(
-                f"the earlier law needs {[*self.symbols][missing[0][0]]!r}, "
-                "which is no feature here"
-            )
-        return [python(law, names) for law, lacks in zip(laws, missing, strict=True) if not lacks]
+        formulas = [self.law.formula, *self.alternatives.formulas]
+        laws = [formula.each()[place] for formula in formulas]
+        for column in laws[0].columns:
+            if not names[column]:
+                header = list(self.symbols)[column]
+                raise InputError(f"the earlier law needs {header!r}, which is no feature here")
+        return [python(law, names) for law in laws if all(names[k] for k in law.columns)]
 
     def save(self, path: str | Path) -> None:
         """Write the result as JSON, for `jaxsr.load`. The table's rows are not in it."""
@@ -291,7 +287,11 @@ class Result:
     def _repr_html_(self) -> str:
         from jaxsr.result.report import fragment
 
-        return fragment(self)
+        return fragment(self.record)
+
+    @property
+    def _names(self) -> list[str]:
+        return list(self.symbols.values())
 
     @property
     def _places(self) -> list[int]:
@@ -302,20 +302,20 @@ class Result:
     def _single(self) -> bool:
         return len(self.targets) == 1 and self.dynamics is None
 
-    def _each(self, export: Callable[[Formula, list[str]], Any]) -> Any:
-        laws = [export(each, list(self.symbols.values())) for each in self.law.formula.each()]
+    def _each(self, export: Callable[[Formula], Export]) -> Export | dict[str, Export]:
+        """The export of the only equation, or of each by its target."""
+        laws = list(map(export, self.law.formula.each()))
         return laws[0] if self._single else dict(zip(self.targets, laws, strict=True))
+
+    def _rows_of(self, table: TableLike) -> curves.Rows | None:
+        return self._rows if table is None else curves.rows_of(table, self.source, self.dynamics)
 
     def _of_front(self, index: int) -> Formula:
         if index not in range(-len(self.front), len(self.front)):
             raise InputError(f"index must be from 0 to {len(self.front) - 1}, not {index!r}")
         return self.front[index].formula
 
-    def _dynamics(self) -> Dynamics:
+    def _system(self) -> simulating.System:
         if self.dynamics is None:
             raise InputError("this law is not a differential equation; use predict")
-        return self.dynamics
-
-
-def _is_record(table: Any) -> bool:
-    return bool(getattr(getattr(table, "dtype", None), "names", None))
+        return simulating.System(self.law.formula, self.source, self.dynamics)

@@ -20,7 +20,7 @@ _STOPS = {
     "interrupted": "Interrupted: this is the best formula so far.",
 }
 _READINGS = {
-    "constant": "constant within each run",
+    "constant": "constant within a run",
     "held": "held until its next value",
     "spline": "a spline through its samples",
 }
@@ -191,7 +191,8 @@ def _data_lines(record: Record) -> Iterator[str]:
     if source.censored_cells:
         yield f"Cells fitted as limits (censored): {source.censored_cells:,}"
     for name, reading in record.dynamics.input_readings.items() if record.dynamics else ():
-        yield f"Input {name!r}: {_READINGS.get(reading, reading)}"
+        ways = (_READINGS.get(way, way) for way in reading.split(" and "))
+        yield f"Input {name!r}: {'; in places '.join(ways)}"
     if source.rows_searched is not None:
         yield f"The search saw a sample of {source.rows_searched:,} rows; the final fit used all."
     yield from source.notes

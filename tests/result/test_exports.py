@@ -18,7 +18,7 @@ from tests.support import trees, values
 
 X = np.random.default_rng(0).uniform(0.2, 0.9, (4, 4))
 TABLE = dict(zip(["a", "unused", "b", "c"], X.T, strict=True))
-SPREADSHEET = {"POWER": np.power, "LN": np.log} | {
+SPREADSHEET = {"POWER": np.float_power, "LN": np.log} | {
     name.upper(): getattr(np, name) for name in "exp sqrt sin cos tanh asin atan abs".split()
 }
 
