@@ -62,11 +62,11 @@ def kept(
     place = folder()
     if place is None:
         return function
-    path = place / "jaxsr-traces" / _key(module, description)
-    with suppress(Exception):
-        return _replay(path.read_bytes())
     # An error in the function itself is raised again when the caller traces it.
     with suppress(Exception):
+        path = place / "jaxsr-traces" / _key(module, description)
+        with suppress(Exception):
+            return _replay(path.read_bytes())
         exported = jax.export.export(jax.jit(function), platforms=["cpu"])(*shapes)
         trace = bytes(exported.serialize())
         content = hashlib.sha256(trace).digest() + trace
