@@ -134,3 +134,27 @@ def test_a_rounded_table_gets_no_junk_terms(written):
     x = np.arange(1, 121) / 12
     y = [float(written.format(value)) for value in 23 * x / (0.8 + x)]
     assert is_exactly(jaxsr.discover({"x": x}, y), "23*x/(0.8 + x)", {"x": x})
+
+
+def test_a_feed_written_where_it_changes_and_a_dated_start_give_the_true_constant(tmp_path):
+    """A stirred tank, whose first sample comes ten minutes after its known start."""
+    feeds = np.repeat([1, 4, 0.5, 2], 10) / 3600
+    k = 0.8 / 3600
+    start = pd.Timestamp("2026-03-17 23:00")
+    lines, C = ["t;F;C"], 0.1
+    for row, feed in enumerate(feeds):
+        before = feeds[max(row - 1, 0)]
+        steady = 2 * before / (before + k)
+        C = steady + (C - steady) * np.exp(-(before + k) * 600)
+        date = start + pd.Timedelta(minutes=10 * (row + 1))
+        lines.append(f"{date:%d.%m.%Y %H:%M};{feed if row % 10 == 0 else ''};{C}")
+    (tmp_path / "tank.csv").write_text("\n".join(lines))
+    result = jaxsr.discover_ode(
+        tmp_path / "tank.csv",
+        "t",
+        inputs=["F"],
+        formula={"C": "F*(2 - C) - k*C"},
+        initial={"t": start.isoformat(), "C": 0.1},
+        certify=False,
+    )
+    assert result.constants["k"] == pytest.approx(k, rel=1e-4)

@@ -1,4 +1,4 @@
-"""An input between its samples, as a cubic on each leg."""
+"""An input between its samples, as a cubic on each interval."""
 
 from collections.abc import Callable, Sequence
 from math import factorial
@@ -8,9 +8,13 @@ import numpy as np
 
 from jaxsr.data.steps import smooth_gaps, stretches
 
+# Shares of an interval: Chebyshev's points, at which a cubic is fitted, and where it is checked.
 _FIT = (1 - np.cos(np.pi * (np.arange(4) + 0.5) / 4)) / 2
 _CHECK = np.array([1e-6, 0.5, 1 - 1e-6])
-LEAST_LEGS, MOST_LEGS = 512, 100_000
+# A function of time starts on a grid fine enough to notice a short pulse.
+LEAST_INTERVALS, MOST_INTERVALS = 512, 100_000
+MOST_HALVINGS = 25  # which places a step to 1e-10 of the run
+TOLERANCE = 1e-7  # as a share of the function's largest value
 
 
 class Signal(NamedTuple):
@@ -47,18 +51,18 @@ def _spline(t: np.ndarray, values: np.ndarray, knots: np.ndarray) -> np.ndarray:
 
 
 def shortened(cubics: np.ndarray, start: np.ndarray, length: np.ndarray) -> np.ndarray:
-    """Cubics (legs, inputs, 4) for the part of each leg that begins at a share of it."""
+    """Cubics (intervals, inputs, 4) for a part of each interval, given in shares of it."""
     shares = start[:, None] + length[:, None] * _FIT
     return _cubics(cubics @ (shares[:, None] ** np.arange(4)[:, None]))
 
 
 def refined(t: np.ndarray, cubics: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """The cubics for the legs between `times`, which include all of `t`."""
-    leg, spans = np.maximum(np.searchsorted(t, times, "right") - 1, 0), np.append(np.diff(t), 1)
-    since, length = times - t[leg], np.append(np.diff(times), 0)
-    return shortened(
-        cubics[leg], np.maximum(since, 0) / spans[leg], (since >= 0) * length / spans[leg]
-    )
+    """The cubics for the intervals between `times`, which include all of `t`."""
+    interval = np.maximum(np.searchsorted(t, times, "right") - 1, 0)
+    span = np.append(np.diff(t), 1)[interval]
+    since = times - t[interval]
+    length = np.append(np.diff(times), 0)
+    return shortened(cubics[interval], np.maximum(since, 0) / span, (since >= 0) * length / span)
 
 
 def followed(
@@ -66,30 +70,36 @@ def followed(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Times that include `t`, and cubics between them that follow functions of time.
 
-    A leg is halved until its cubics are good, which also closes in on a step.
+    An interval is halved until its cubics are good, which also closes in on a step.
     """
 
     def values(starts: np.ndarray, spans: np.ndarray, shares: np.ndarray) -> np.ndarray:
         times = starts[:, None] + spans[:, None] * shares
         return np.stack([np.vectorize(f, otypes=[float])(times) for f in functions], axis=1)
 
-    grid = np.union1d(t, np.linspace(t[0], t[-1], LEAST_LEGS + 1))
-    starts, spans, done, size = grid[:-1], np.diff(grid), [], 0.0
-    for halvings in range(26):
+    grid = np.union1d(t, np.linspace(t[0], t[-1], LEAST_INTERVALS + 1))
+    starts = grid[:-1]
+    spans = np.diff(grid)
+    size = np.zeros((len(functions), 1))
+    done = []
+    for halvings in range(MOST_HALVINGS + 1):
         seen = values(starts, spans, _FIT)
-        cubics, size = _cubics(seen), np.maximum(size, np.abs(seen).max(axis=(0, 2))[:, None])
+        cubics = _cubics(seen)
+        size = np.maximum(size, np.abs(seen).max(axis=(0, 2))[:, None])
         error = np.abs(cubics @ _CHECK ** np.arange(4)[:, None] - values(starts, spans, _CHECK))
-        rough = (error > 1e-7 * size).any(axis=(1, 2)) & (starts + spans / 2 > starts)
-        rough &= halvings < 25 and len(starts) < MOST_LEGS
+        rough = (error > TOLERANCE * size).any(axis=(1, 2)) & (starts + spans / 2 > starts)
+        rough &= halvings < MOST_HALVINGS and len(starts) < MOST_INTERVALS
         done.append((starts[~rough], cubics[~rough]))
         if not rough.any():
             break
         half = spans[rough] / 2
-        starts, spans = np.concatenate([starts[rough], starts[rough] + half]), np.tile(half, 2)
+        starts = np.concatenate([starts[rough], starts[rough] + half])
+        spans = np.tile(half, 2)
     starts, cubics = map(np.concatenate, zip(*done, strict=True))
     order = np.argsort(starts)
     return np.append(starts[order], t[-1]), cubics[np.append(order, order[-1])]
 
 
 def _cubics(values: np.ndarray) -> np.ndarray:
+    """The coefficients of the cubics that have these values at the shares `_FIT`."""
     return values @ np.linalg.inv(_FIT ** np.arange(4)[:, None])

@@ -26,6 +26,14 @@ def smooth_gaps(t: np.ndarray, values: np.ndarray) -> np.ndarray:
     return ~_steps(times, levels)
 
 
+def lacks_first_setting(t: np.ndarray, values: np.ndarray) -> bool:
+    """Whether settings are written where they change, but not the one that the run starts with."""
+    given = np.flatnonzero(~np.isnan(values))
+    if len(given) < 2 or given[0] == 0 or not np.diff(values[given]).all():
+        return False
+    return _are_round(values[given]) and _written_where_it_changes(t, values, given)
+
+
 def stretches(flags: np.ndarray) -> np.ndarray:
     """The first index and the end of each unbroken stretch of true flags, as (stretches, 2)."""
     return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)

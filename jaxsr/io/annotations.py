@@ -105,7 +105,8 @@ def _is_note(
         return not values.all()
     # Text in a column of labels is a note if it is longer than they are, and has no values.
     longest = max(len(label.split()) for label in texts[place][: min(row, LOOK)])
-    return not values.any() and (len(first.split()) > longest or _WORD in kinds[numeric])
+    is_label = len(first.split()) <= longest and any(map(str.isalnum, first))
+    return not values.any() and (not is_label or _WORD in kinds[numeric])
 
 
 def _summaries(

@@ -23,6 +23,8 @@ NOT_DETECTED = re.compile(
 )
 # The sign of a limit, a number, and a percent sign.
 _MARKED = re.compile(r"(?:([<>≤≥⩽⩾])=?)?\s*(.+?)\s*(%)?")
+# The typographer's minus, and the signs of East Asian keyboards. Python reads their digits.
+PLAIN_SIGNS = str.maketrans("\u2212\uff0d\uff0b\uff0e", "--+.")
 _BELOW = "<≤⩽"
 _NO_LABEL = ("", "nan", "NaN", "<NA>", "NaT", "#N/A")
 _TRUTH = {"true": 1.0, "false": 0.0}
@@ -198,7 +200,7 @@ def _plain(text: str) -> float | None:
 
 
 def _number(text: str) -> float | None:
-    text = text.lower().replace("\N{MINUS SIGN}", "-")
+    text = text.lower().translate(PLAIN_SIGNS)
     if text in MISSING:
         return np.nan
     try:

@@ -25,6 +25,8 @@ class Table(dict[str, np.ndarray]):
         self.lines_left_out: dict[str, int] = dict(source.lines_left_out) if source else {}
         # Why each column that is not here is not.
         self.columns_left_out: dict[str, str] = dict(source.columns_left_out) if source else {}
+        # The unit of each column that has one in a line below the header.
+        self.units: dict[str, str] = dict(source.units) if source else {}
         # What else was decided in reading it, as sentences.
         self.notes: tuple[str, ...] = source.notes if source else ()
         # The columns whose cells were copied to the rows of replicates that stood side by side.

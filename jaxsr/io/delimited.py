@@ -1,6 +1,7 @@
 """Delimited text as a table."""
 
 import io
+import re
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -61,6 +62,11 @@ def parse_table(text: str, source: str, expected: str, typed: bool = False) -> T
         layout.header,
         layout.subheader,
     )
+    table.units = {
+        name: unit[1:-1] if re.fullmatch(r"\([^()]*\)|\[.*\]", unit) else unit
+        for name, unit in zip(layout.header, layout.units, strict=False)
+        if name in table and unit
+    }
     counts = {reason: int(rows.sum()) for reason, rows in annotations.items()}
     counts = layout.lines_left_out | {"comments": comments} | counts
     table.lines_left_out = {reason: count for reason, count in counts.items() if count}

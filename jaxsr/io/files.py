@@ -41,7 +41,9 @@ def read_table(path: Path, expected: str, sheet: str | None = None) -> Table:
 
 def _text(path: Path) -> str:
     """A text file's content, with every line ended by a line feed."""
-    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+    if not (content := path.read_bytes()):
+        return ""
+    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup
     if text is None or "\0" in text:
         raise InputError(f"{path} is not a text file; name a workbook .xlsx and Parquet .parquet")
     return text.replace("\r\n", "\n").replace("\r", "\n")

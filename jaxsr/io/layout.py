@@ -6,24 +6,27 @@ from collections import Counter
 from itertools import zip_longest
 from typing import NamedTuple
 
-from jaxsr.io.cells import MISSING, NOT_DETECTED
+from jaxsr.io.cells import MISSING, NOT_DETECTED, PLAIN_SIGNS
 from jaxsr.io.names import matches
 from jaxsr.io.times import CLOCK, DATE
 
 SEPARATORS: tuple[str, ...] = ("\t", ";", ",", "|", " ")
 # A number in anyone's notation, perhaps as a limit or a percentage.
 _NUMBER = re.compile(
-    r"([<>≤≥]=? ?)?[-+\u2212]?(?=[.,]?\d)(\d{1,3}([.,'\u2019\s]\d{3})+|\d*)([.,]\d*)?"
-    r"(e[-+\u2212]?\d+)?\s?%?",
+    r"([<>≤≥]=? ?)?[-+]?(?=[.,]?\d)(\d{1,3}([.,'\u2019\s]\d{3})+|\d*)([.,]\d*)?"
+    r"(e[-+]?\d+)?\s?%?",
     re.I,
 )
-_UNIT = re.compile(r"[(\[].*[)\]]|.*[/%°].*|[mµμnk]?[MgLms]|sec|min|h|K|k?Pa|bar|ppm|-")
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|[^(\[]*[/%°].*|[muµμnkc]?([MgLlmsJWV]|mol)|sec|min|hr?|K|[hkM]?Pa|m?bar|atm|pp[mb]|-"
+)
 
 
 class Layout(NamedTuple):
     separator: str
     header: list[str]  # empty if there is none
     subheader: list[str]  # the line below it, if that is no data
+    units: list[str]  # the line below it that gives units, if one does
     body: int  # how many lines come before the first row of data
     sample: list[list[str]]  # the first rows of data
     lines_left_out: dict[str, int]
@@ -46,7 +49,7 @@ class _Block(NamedTuple):
 def is_value(cell: str) -> bool:
     """Whether a cell is data rather than a name."""
     return bool(
-        _NUMBER.fullmatch(cell)
+        _NUMBER.fullmatch(cell.translate(PLAIN_SIGNS))
         or CLOCK.fullmatch(cell)
         or DATE.match(cell)
         or (cell[:1] in "<>" and NOT_DETECTED.fullmatch(cell))
@@ -75,7 +78,7 @@ def _layout(lines: list[str], separator: str, expected: str) -> tuple[tuple[int,
     rows = [_row(cells, end, separator) for cells, end in split(lines, separator)]
     blocks = _blocks(rows, expected)
     if not blocks:
-        return (0, 0, 0), Layout(separator, [], [], 0, [], {})
+        return (), Layout(separator, [], [], [], 0, [], {})
     block = _table(blocks, expected)
     place = _header_place(block, expected)
     header = block.headings[place]
@@ -100,7 +103,8 @@ def _layout(lines: list[str], separator: str, expected: str) -> tuple[tuple[int,
     layout = Layout(
         separator,
         names,
-        below[0].cells if below else [],
+        next((row.cells for row in below if not _is_comment(row)), []),
+        next((row.cells for row in below if _is_units(row)), []),
         body,
         [row.cells for row in data],
         {reason: count for reason, count in counts.items() if count},
@@ -109,7 +113,10 @@ def _layout(lines: list[str], separator: str, expected: str) -> tuple[tuple[int,
     width = _width(block.rows)
     fits = len(names) > 1 and 2 * len(names) > width and (separator != " " or len(names) <= width)
     values = sum(len(row.values) for row in data)
-    return (values * fits, bool(matches(expected, names)), len(names) > 1 and not values), layout
+    values *= fits
+    # Spaces also part a date from its time, so they count only if no other separator does.
+    is_named = bool(matches(expected, names))
+    return (values > 0, is_named, separator != " ", values, fits), layout
 
 
 def _row(cells: list[str], end: int, separator: str) -> _Row:
@@ -127,7 +134,8 @@ def _blocks(rows: list[_Row], expected: str) -> list[_Block]:
         if not is_open and blocks and row.cells in [h.cells for h in blocks[-1].headings]:
             continue  # the header again, as in files that were joined
         if not row.values:
-            is_heading = bool(row.names)
+            # Under the header, dashes say that the columns have no units.
+            is_heading = bool(row.names) or (is_open and {*row.cells} <= {"-", ""})
         elif following is None or not row.names & following.values:
             is_heading = False
         else:
@@ -181,7 +189,7 @@ def _header_place(block: _Block, expected: str) -> int:
     filled = max(len(row.values | row.names) for row in block.rows[:5])
     wide = [p for p in places if 2 * len(headings[p].names | headings[p].values) > filled]
     wide = wide or spanning
-    while len(wide) > 1 and (_is_units(headings[wide[-1]]) or _is_comment(headings[wide[-1]])):
+    while len(wide) > 1 and (_is_units(last := headings[wide[-1]]) or _is_comment(last)):
         wide.pop()
     return wide[-1]
 
@@ -213,7 +221,9 @@ def _width(rows: list[_Row]) -> int:
 
 
 def _is_units(row: _Row) -> bool:
-    return all(_UNIT.fullmatch(row.cells[place]) for place in row.names)
+    """Whether at least half of a line's words are common units."""
+    units = sum(bool(_UNIT.fullmatch(row.cells[place])) for place in row.names)
+    return 2 * units >= len(row.names) > 0 and not _is_comment(row)
 
 
 def _is_comment(row: _Row) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsr.data import signals
+from jaxsr.data.steps import lacks_first_setting
 from jaxsr.errors import InputError
 from jaxsr.io.cells import labels, numbers, same_label
 from jaxsr.io.columns import as_table
@@ -85,6 +86,12 @@ def read_inputs(
         for run, (first, end) in enumerate(pairwise(edges)):
             if np.isnan(values[first:end]).all():
                 raise InputError(f"the input {name!r} has no value in run {line.names[run]!r}")
+            sampled = slice(line.node[np.searchsorted(line.node, first)], end)
+            if lacks_first_setting(line.t[sampled], values[sampled]):
+                raise InputError(
+                    f"the input {name!r} is written only where it changes, so it needs a value "
+                    f"in the first row of run {line.names[run]!r}"
+                )
             signal = signals.read(line.t[first:end], values[first:end], name in hold)
             cubics[first:end, place] = signal.cubics
             jumps[first:end] |= signal.jumps

@@ -11,6 +11,7 @@ from jaxsr.io.files import read_table
 from jaxsr.io.selection import select
 
 CLEAN = "conc,rate\n0.02,76\n0.06,97.5\n1.1,207\n"
+ROWS = CLEAN.split()[1:]
 
 
 def read(tmp_path, content, target="rate"):
@@ -47,6 +48,10 @@ def read(tmp_path, content, target="rate"):
         "```\n" + CLEAN + "```\n",
         "Inputs,Outputs\n" + CLEAN,
         "conc,Measured\n" + CLEAN.removeprefix("conc"),
+        "```\nname,conc,rate\na,0.02,76\nb,0.06,97.5\nc,1.1,207\n```\n",
+        CLEAN.replace("rate\n", "rate\n-,-\n"),
+        CLEAN.replace("0.02", "\uff10\uff0e\uff10\uff12"),
+        "day\tconc\trate\n" + "".join(f"2026-03-17 9:00\t{r}\n" for r in ROWS).replace(",", "\t"),
         "sep=;\n" + CLEAN.replace(",", ";"),
         'conc,rate\n"0,02",76\n"0,06","97,5"\n"1,1",207\n',
         ",conc,rate\n0,0.02,76\n1,0.06,97.5\n2,1.1,207\n",
@@ -245,3 +250,9 @@ def test_different_columns_under_one_name_take_their_own(tmp_path):
     (tmp_path / "t.csv").write_text("t,Concentration,\n,A,B\n0,10,0\n1,5,5\n2,2,8\n")
     for expected in "tB":
         assert list(as_table(tmp_path / "t.csv", expected)) == ["t", "A", "B"]
+
+
+def test_a_line_of_units_is_kept(tmp_path):
+    (tmp_path / "t.csv").write_text(CLEAN.replace("rate\n", "rate\n(umol/L),mol/(L s)\n"))
+    table = as_table(as_table(tmp_path / "t.csv", "rate").take(np.arange(2)))
+    assert table.units == {"conc": "umol/L", "rate": "mol/(L s)"}

@@ -175,3 +175,10 @@ def test_a_condition_is_constant_and_positions_follow_the_runs():
 def test_a_limit_in_a_time_or_an_input_is_refused(column):
     with pytest.raises(InputError, match="'<1' in data row 1, but only a target or a state"):
         runs_of({"t": MINUTES, "A": A, "F": A} | {column: ["<1", 2, 3, 4]}, ["F"])
+
+
+def test_settings_need_the_one_that_the_run_starts_with():
+    with pytest.raises(InputError, match="needs a value in the first row of run '1'"):
+        halfway(sparse([10, 20, 30], [4, 0.5, 2], 41))
+    table = {"t": range(1, 21), "A": np.linspace(1, 2, 20), "F": sparse([0, 9], [1, 4], 20)}
+    assert runs_of(table, ["F"], initial={"t": 0, "A": 1}).readings == {"F": "held"}
