@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pandas as pd
 
-from jaxsr.io.cells import ALMOST_A_NUMBER, MISSING, NOT_DETECTED
-from jaxsr.io.layout import is_value
+from jaxsr.io.cells import ALMOST_A_NUMBER, MISSING
+from jaxsr.io.layout import is_empty, is_value
 
 _COMMENT = re.compile(r"^ *\"?#.*", re.M)
 _SUMMARY = re.compile(
@@ -18,8 +18,11 @@ _SUMMARY = re.compile(
     r")( ?(±|\+/-) ?\w+| values?| of .*)?[.:]? ?([(\[].*[)\]]|,? n ?= ?\d+)?:?",
     re.I,
 )
+# A label such as `mean of A` or `Average rate` marks a summary only if its numbers bear that out.
+_MENTION = re.compile(r"\b(?:(?P<mean>mean|average|avg)|(?P<sum>total|sum))\b(?P<extreme>)", re.I)
 # A summary agrees with its rows to this share, since it is often rounded.
 ROUNDING = 0.02
+FEWEST_SUMMED = 5  # rows; in fewer, such as 1, 2, 3, 6, the last is the sum by chance
 LOOK = 200  # rows, to tell the columns of numbers from those of labels
 _EMPTY, _VALUE, _WORD = range(3)
 
@@ -31,22 +34,32 @@ def without_comments(body: str, separator: str, width: int) -> tuple[str, int]:
     """
     if "#" not in body:
         return body, 0
-    lines = _COMMENT.findall(body)
+    starts = {}
+    quotes = end = 0
+    for comment in _COMMENT.finditer(body):
+        quotes += body.count('"', end, comment.start())
+        end = comment.start()
+        if quotes % 2 == 0:  # or else the line continues a quoted cell
+            starts[comment.start()] = comment[0]
+            end = comment.end()
+    lines = list(starts.values())
     cells = {line: line.split(None if separator == " " else separator) for line in lines}
     row_like = [line for line in lines if len(cells[line]) >= width > 1]
     row_like = [line for line in row_like if not line.lstrip(' "').startswith("# ")]
     are_labels = 2 * len(row_like) > body.strip().count("\n")
     rows = {line for line in lines if cells[line][0].strip(' "').lower() in MISSING}
     rows |= {line for line in row_like if are_labels}
-    kept = _COMMENT.sub(lambda line: line[0] if line[0] in rows else "", body)
-    return kept, sum(line not in rows for line in lines)
+    comments = {start for start, line in starts.items() if line not in rows}
+    return _COMMENT.sub(lambda line: "" if line.start() in comments else line[0], body), len(
+        comments
+    )
 
 
 def annotation_rows(frame: pd.DataFrame, header: list[str]) -> dict[str, np.ndarray]:
     """For each reason, which of a frame's rows are no data. Its columns are numbered from 0."""
     texts = {p: _texts(column) for p, column in frame.items() if column.dtype.kind not in "biuf"}
     if not texts or frame.empty:
-        return {}
+        return {"summary rows": _unlabelled_total(frame)}
     filled = frame.notna().to_numpy()
 
     def kinds(row: int) -> np.ndarray:
@@ -81,7 +94,7 @@ def _texts(column: pd.Series) -> np.ndarray:
 
 
 def _kind(cell: str) -> int:
-    if cell.lower() in MISSING or NOT_DETECTED.fullmatch(cell):
+    if is_empty(cell):
         return _EMPTY
     return _VALUE if is_value(cell) or cell.lower() in ("true", "false", "inf", "-inf") else _WORD
 
@@ -116,6 +129,12 @@ def _summaries(
     summaries = np.zeros(len(frame), bool)
     for place, cells in texts.items():
         found = {word[0]: word for word in filter(None, map(_SUMMARY.fullmatch, cells))}
+        clear = {label for label, word in found.items() if len(label) > 1 and not word["extreme"]}
+        lowered = " ".join(cells).lower()
+        if not numeric[place] and any(w in lowered for w in ("mean", "av", "total", "sum")):
+            found = {
+                word.string: word for word in filter(None, map(_MENTION.search, cells))
+            } | found
         if not found:
             continue
         marked = np.array([cell in found for cell in cells])
@@ -134,8 +153,7 @@ def _summaries(
             labels = cells[first:end].tolist()
             is_last = len(complete) and end > complete[-1]
             is_new = len({*labels}) == len(labels) and not marked[:first].any()
-            is_clear = any(len(label) > 1 and not found[label]["extreme"] for label in labels)
-            if (first and is_last and is_new and is_clear) or any(
+            if (first and is_last and is_new and clear & {*labels}) or any(
                 _sums_up(
                     found[cells[row]], numbers[row], numbers[since:first][~marked[since:first]]
                 )
@@ -145,6 +163,17 @@ def _summaries(
                 summaries[first:end] = True
                 start = end
     return summaries
+
+
+def _unlabelled_total(frame: pd.DataFrame) -> np.ndarray:
+    """The last row, if it is the sum of the others in each of several columns."""
+    total = np.zeros(len(frame), bool)
+    if len(frame) > FEWEST_SUMMED:
+        last = frame.iloc[-1].to_numpy(float)
+        sums = frame.iloc[:-1].sum().to_numpy(float)
+        given = np.isfinite(last) & (last != 0)
+        total[-1] = given.sum() > 1 and np.allclose(last[given], sums[given], rtol=1e-9, atol=0)
+    return total
 
 
 def _numbers(column: pd.Series) -> pd.Series:

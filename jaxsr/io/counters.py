@@ -12,6 +12,8 @@ from jaxsr.io.names import unit_in
 COUNTS_ROWS = "counts rows"
 # Fewer consecutive whole numbers than this are too often a real variable's levels.
 FEWEST_COUNTED = 5
+# A number that more rows than this share marks a group, which may well matter.
+MOST_REPLICATES = 4
 _COUNTER_WORDS = frozenset(
     "no nr num number nummer numero id idx index row rowid line entry item record serial sn sno "
     "obs observation sample specimen probe run trial test exp expt experiment versuch point "
@@ -42,9 +44,10 @@ def counts_rows(name: str, values: np.ndarray) -> bool:
     words = _words(name)
     if unit_in(name) not in (None, "", "-", "#") or words & _QUANTITY_WORDS:
         return False
-    if not words or words & _COUNTER_WORDS or name.upper() in ("ID", "SN", "N°", "Nº".upper()):
+    if not words or words & _COUNTER_WORDS or name.casefold() in ("n°", "nº"):
         different = len(np.unique(values))
-        return bool(different >= 3 and np.ptp(values) < 2 * different)
+        is_dense = np.ptp(values) < 2 * different
+        return bool(is_dense and different >= max(3, len(values) / MOST_REPLICATES))
     if _SYMBOL.fullmatch(name) or len(values) < FEWEST_COUNTED:
         return False
     return bool(values[0] <= 1 and (np.diff(values) == 1).all())

@@ -56,6 +56,10 @@ def is_value(cell: str) -> bool:
     )
 
 
+def is_empty(cell: str) -> bool:
+    return cell.lower() in MISSING or bool(NOT_DETECTED.fullmatch(cell))
+
+
 def split(lines: list[str], separator: str) -> list[tuple[list[str], int]]:
     """The cells of each line that has any, and the number of the line."""
     spaced = [" ".join(line.split()) for line in lines] if separator == " " else lines
@@ -77,16 +81,16 @@ def _layout(lines: list[str], separator: str, expected: str) -> tuple[tuple[int,
     """The layout with this separator, after a rank that is higher the likelier it is."""
     rows = [_row(cells, end, separator) for cells, end in split(lines, separator)]
     blocks = _blocks(rows, expected)
-    if not blocks:
+    if not blocks or (any(row.values for row in rows) and not any(b.rows for b in blocks)):
         return (), Layout(separator, [], [], [], 0, [], {})
     block = _table(blocks, expected)
     place = _header_place(block, expected)
     header = block.headings[place]
     below = block.headings[place + 1 :]
     if block.rows:
-        # A line with a label and nothing else is a row whose values are missing.
+        # A line with labels and nothing else is a row whose values are missing.
         numeric = frozenset().union(*(row.values for row in block.rows))
-        while below and len(below[-1].names) == 1 and not below[-1].names & numeric:
+        while below and below[-1].names and not below[-1].names & numeric:
             below.pop()
     else:
         below = []
@@ -116,12 +120,13 @@ def _layout(lines: list[str], separator: str, expected: str) -> tuple[tuple[int,
     values *= fits
     # Spaces also part a date from its time, so they count only if no other separator does.
     is_named = bool(matches(expected, names))
-    return (values > 0, is_named, separator != " ", values, fits), layout
+    is_table = values > 0 or (fits and separator == "\t")
+    return (is_table, is_named, separator != " ", values, fits), layout
 
 
 def _row(cells: list[str], end: int, separator: str) -> _Row:
     values = frozenset(place for place, cell in enumerate(cells) if cell and is_value(cell))
-    filled = frozenset(place for place, cell in enumerate(cells) if cell.lower() not in MISSING)
+    filled = frozenset(place for place, cell in enumerate(cells) if not is_empty(cell))
     if cells[0].startswith("# ") or (separator == " " and cells[0].startswith("#")):
         values = frozenset()  # a comment, or a header that is written as one
     return _Row(cells, end, values, filled - values)
@@ -140,17 +145,16 @@ def _blocks(rows: list[_Row], expected: str) -> list[_Block]:
             is_heading = False
         else:
             # Some names are numbers, such as wavelengths, but the others stand above values.
-            has_header = is_open and len(blocks[-1].headings[-1].names) >= len(row.cells)
+            has_header = bool(blocks) and len(blocks[-1].headings[-1].names) >= len(row.cells)
             mostly_names = len(row.names) > len(row.values) and not has_header
-            is_heading = mostly_names or (_has(row, expected) and row.names <= following.values)
+            is_likely = _has(row, expected) or (not blocks and len(row.values) > 1)
+            is_heading = mostly_names or (is_likely and row.names <= following.values)
         if is_heading and not is_open:
             blocks.append(_Block([], []))
         if is_heading:
             blocks[-1].headings.append(row)
         elif blocks and row.values:
             blocks[-1].rows.append(row)
-        elif len(row.values) > 1 and following and row.values == following.values and not row.names:
-            break  # the data has begun, and no header came
     return blocks
 
 
@@ -210,7 +214,7 @@ def _names(header: _Row, above: list[_Row], separator: str, expected: str) -> li
 
 
 def _has(row: _Row, expected: str) -> bool:
-    names = [row.cells[place] for place in row.names]
+    names = [cell for place, cell in enumerate(row.cells) if cell and place not in row.values]
     return bool(expected and matches(expected, [*names, row.cells[0].lstrip("# ")]))
 
 

@@ -84,6 +84,7 @@ def test_rows_with_empty_cells_are_counted(tmp_path):
         ("", "is empty"),
         (b"PK\x03\x04\x00\x00\x08\x00\x81\x8d", "not a text file"),
         ("1,2\n3,4\n5,6\n", "names its columns"),
+        ("1,2\n3,4\n5,6\nMeasured by Ann\n", "names its columns"),
         ("conc,rate\n", "no rows"),
         (CLEAN.replace("conc", "rate"), "two columns are named 'rate'"),
         (CLEAN + "2,5,300\n", "data row 4 has '300.*' in column 3"),
@@ -132,6 +133,10 @@ ABOVE, BELOW, SUMMARIES = "above the header", "below the table", "summary rows"
         ),
         ("name,conc,rate\n#1,0.02,76\n#2,0.06,97.5\n# a, b, c\n#3,1.1,207\n", {"comments": 1}),
         (CLEAN.replace("0.06", "conc,rate\n0.06"), {"repeated headers": 1}),
+        (NAMED + "Average rate,0.39,127\n", {SUMMARIES: 1}),
+        (NAMED.replace("c,1", "total extract,1"), {}),
+        (NAMED.replace("b,0", '"b\n#2",0'), {}),
+        ("1,2\n3,4\n5,6\n" + CLEAN, {ABOVE: 3}),
         (CLEAN + "Total,380\n", {SUMMARIES: 1}),
         (
             CLEAN + "Mean (n=3),127\nStd Dev,70\nMax,207\nMin,76\nsee p. 7\n",
@@ -256,3 +261,16 @@ def test_a_line_of_units_is_kept(tmp_path):
     (tmp_path / "t.csv").write_text(CLEAN.replace("rate\n", "rate\n(umol/L),mol/(L s)\n"))
     table = as_table(as_table(tmp_path / "t.csv", "rate").take(np.arange(2)))
     assert table.units == {"conc": "umol/L", "rate": "mol/(L s)"}
+
+
+def test_a_total_without_a_label_is_left_out(tmp_path):
+    chosen = read(tmp_path, "conc,rate\n1,5\n2,7\n3,8\n4,8.5\n6,9\n16,37.5\n")
+    assert chosen.y.tolist() == [5, 7, 8, 8.5, 9]
+    assert chosen.lines_left_out == {SUMMARIES: 1}
+
+
+@pytest.mark.parametrize("first", ["z,n.d.,n.d.", "z,,", "z,0.01,<LOD"])
+def test_a_first_row_without_values_is_still_a_row(tmp_path, first):
+    chosen = read(tmp_path, NAMED.replace("rate\n", f"rate\n{first}\n"))
+    assert chosen.rows.tolist() == [1, 2, 3]
+    assert not chosen.lines_left_out

@@ -124,6 +124,7 @@ def test_a_column_that_counts_rows_is_used_only_on_request(name, values):
         *((n, COUNT) for n in ["No. of plates", "NO (ppm)", "Depth", "Hub [mm]"]),
         ("NO", 10 * COUNT),
         ("test", COUNT % 2),
+        ("batch", COUNT % 3),
         ("Kette", COUNT + 4),
     ],
 )
