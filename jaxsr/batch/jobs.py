@@ -1,19 +1,21 @@
 """One data set's discovery as a unit of work, and a stream of them on an executor."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from jaxsr import api
 from jaxsr.errors import InputError
 from jaxsr.result.result import Result
+from jaxsr.result.tables import TableLike
 
 Outcome = Result | Exception
+Item = TypeVar("Item")
 
 
 class Job(NamedTuple):
-    place: int
-    table: Any
+    place: int  # among the batch's data sets
+    table: TableLike
     keywords: dict[str, Any]  # of `discover` if they have a target, and else of `discover_ode`
 
 
@@ -21,7 +23,7 @@ def work(job: Job) -> Outcome:
     """A data set's result, or the error in its place."""
     from jaxsr.runtime.cores import on_one_core
 
-    discover: Any = api.discover if "target" in job.keywords else api.discover_ode
+    discover: Callable[..., Result] = api.discover if "target" in job.keywords else api.discover_ode
     try:
         with on_one_core():
             return discover(job.table, **job.keywords, progress=False).compacted()
@@ -37,27 +39,44 @@ def portable(error: Exception) -> Exception:
 
 
 def on_executor(
-    function: Any, items: Iterable[tuple[int, Any]], executor: Executor, window: int
+    function: Callable[[Item], Outcome],
+    items: Iterable[tuple[int, Item]],
+    executor: Executor,
+    window: int,
 ) -> Iterator[tuple[int, Outcome]]:
-    """Each place with `function` of its item, as they end. At most `window` are handed out."""
+    """Each place with `function` of its item, as they end. At most `window` are handed out.
+
+    Raises:
+        BrokenExecutor: If the executor drops its work, after the outcomes that it did deliver.
+    """
     running: dict[Future[Outcome], int] = {}
 
     def ended(timeout: float | None) -> Iterator[tuple[int, Outcome]]:
-        for future in wait(running, timeout, FIRST_COMPLETED).done:
+        done = wait(running, timeout, FIRST_COMPLETED).done
+        for future in sorted(done, key=_was_dropped):
+            if future.cancelled():
+                # This is how Dask's executor tells of a lost scheduler.
+                raise BrokenExecutor("the executor cancelled its work")
             error = future.exception()
             if isinstance(error, BrokenExecutor):
                 raise error
-            yield (
-                running.pop(future),
-                portable(error) if isinstance(error, Exception) else future.result(),
-            )
+            outcome = portable(error) if isinstance(error, Exception) else future.result()
+            yield running.pop(future), outcome
 
     try:
         for place, item in items:
-            running[executor.submit(function, item)] = place
+            try:
+                running[executor.submit(function, item)] = place
+            except Exception as error:  # each kind of executor has errors of its own
+                yield from ended(0)
+                raise BrokenExecutor(f"the executor takes no more work: {error}") from error
             yield from ended(None if len(running) >= window else 0)
         while running:
             yield from ended(None)
     finally:
         for future in running:
             future.cancel()
+
+
+def _was_dropped(future: Future[Outcome]) -> bool:
+    return future.cancelled() or isinstance(future.exception(), BrokenExecutor)

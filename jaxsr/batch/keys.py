@@ -15,7 +15,9 @@ import numpy as np
 
 from jaxsr import api
 from jaxsr.errors import InputError
+from jaxsr.io.cells import labels
 from jaxsr.io.columns import columns_of
+from jaxsr.io.names import matches
 from jaxsr.result.result import Result
 from jaxsr.settings import Settings
 
@@ -52,17 +54,53 @@ def options_text(keywords: Mapping[str, Any]) -> bytes:
     return json.dumps(counted, sort_keys=True, default=_as_json).encode()
 
 
-def key_of(options: bytes, name: str, table: object) -> str | None:
-    """A data set's key; None for what is no table, whose error takes no time to find again."""
+def keys_of(options: bytes, name: str, table: object, experiment: object = None) -> list[str]:
+    """A data set's key, and then any other that the first release may have given it.
+
+    What is no table has none; its error takes no time to find again.
+    """
     try:
         columns = columns_of(table)
     except InputError:
-        return None
-    digest = hashlib.sha256(options + json.dumps([name, *columns]).encode())
-    for cells in columns.values():
-        numeric = cells.dtype.kind in "biuf"
-        digest.update(cells.astype(float).tobytes() if numeric else repr(cells.tolist()).encode())
-    return digest.hexdigest()
+        return []
+    contents = [_as_bytes(cells) for cells in columns.values()]
+    for header in matches(str(experiment), columns) if experiment is not None else ():
+        contents.append(_labels_beyond_numbers(header, columns[header]))
+    keys = []
+    for spelling in dict.fromkeys([name, _as_number(name)]):
+        digest = hashlib.sha256(options + json.dumps([spelling, *columns]).encode())
+        for content in contents:
+            digest.update(content)
+        keys.append(digest.hexdigest())
+    return keys
+
+
+def _as_bytes(cells: np.ndarray) -> bytes:
+    numeric = cells.dtype.kind in "biuf"
+    return cells.astype(float).tobytes() if numeric else repr(cells.tolist()).encode()
+
+
+def _labels_beyond_numbers(header: str, cells: np.ndarray) -> bytes:
+    """Each row's run, if labels such as 1.1 and 1.10 tell runs apart that their values do not."""
+    if cells.dtype.kind not in "iuf":
+        return b""
+    rows = np.flatnonzero(~np.isnan(cells))
+    if not len(rows):
+        return b""
+    try:
+        names, runs = labels(header, cells, rows)
+    except InputError:
+        return b""
+    return runs.tobytes() if len(names) > len(np.unique(cells[rows])) else b""
+
+
+def _as_number(label: str) -> str:
+    """A group's label as the first release spelt it: 25 for 25.0, and 0.1 for 0.10."""
+    try:
+        value = float(label)
+    except ValueError:
+        return label
+    return str(int(value) if value.is_integer() else value)
 
 
 def _is_default(value: object, default: object) -> bool:

@@ -7,7 +7,9 @@ import sys
 from collections.abc import Sequence
 
 from jaxsr.cli.arguments import parse
+from jaxsr.cli.terminal import BROKEN_PIPE, FAILED, INTERRUPTED, complain
 from jaxsr.errors import InputError
+from jaxsr.runtime.platforms import allow_processor
 
 
 def run() -> int:
@@ -29,20 +31,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         options = parse(sys.argv[1:] if arguments is None else arguments)
         _keep_compiled_code()
+        allow_processor()
         from jaxsr.cli import commands
 
-        if text := getattr(commands, options.pop("command"))(**options):
-            print(text.rstrip("\n"), flush=True)
+        return getattr(commands, options.pop("command"))(**options) or 0
     except InputError as error:
-        print("jaxsr: " + " ".join(str(error).splitlines()), file=sys.stderr)
-        return 2
+        complain(str(error))
+        return FAILED
     except KeyboardInterrupt:
-        print("jaxsr: interrupted", file=sys.stderr)
-        return 130
+        complain("interrupted")
+        return INTERRUPTED
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    return 0
+        return BROKEN_PIPE
 
 
 def _keep_compiled_code() -> None:

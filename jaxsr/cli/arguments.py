@@ -2,12 +2,15 @@
 
 import argparse
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from jaxsr.errors import InputError
 
+AddOption = Callable[..., argparse.Action]
+Ends = tuple[float | None, ...]
+# Options whose value may begin with a minus, and would then be taken for an option.
 _SIGNED = ("--formula", "--bounds", "--operators", "--guess")
 
 
@@ -20,10 +23,10 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
     """Only the options that were given, so that the defaults are the library's."""
     joined: list[str] = []
     for argument in arguments:
-        # A value that begins with a minus would be taken for an option.
-        joined.append(
-            f"{joined.pop()}={argument}" if joined and joined[-1] in _SIGNED else argument
-        )
+        if joined and joined[-1] in _SIGNED:
+            joined[-1] += f"={argument}"
+        else:
+            joined.append(argument)
     return vars(_parser().parse_args(joined))
 
 
@@ -31,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="jaxsr", description="Find the equation behind measured data.")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    def command(name: str, purpose: str) -> Any:
+    def command(name: str, purpose: str) -> AddOption:
         return commands.add_parser(
             name, help=purpose, description=purpose, argument_default=argparse.SUPPRESS
         ).add_argument
@@ -95,7 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _file_options(add: Any) -> None:
+def _file_options(add: AddOption) -> None:
     add("file", type=Path, help="a CSV, TSV, Excel or Parquet file with a header")
     add("--sheet", help="of a workbook")
     add(
@@ -134,7 +137,7 @@ def _file_options(add: Any) -> None:
     )
 
 
-def _search_options(add: Any) -> None:
+def _search_options(add: AddOption) -> None:
     add("--json", action="store_true", help="print the result as JSON")
     add("--save", type=Path, metavar="FILE", help="keep the result, for predict or simulate")
     add("--report", type=Path, metavar="FILE.html", help="write a page with the law and its plots")
@@ -168,11 +171,14 @@ def _search_options(add: Any) -> None:
 
 
 def names_in(text: str) -> list[str]:
+    """The names between commas. A comma inside brackets is part of a name."""
     return [name.strip() for name in re.split(r",(?![^(\[]*[)\]])", text) if name.strip()]
 
 
-def _ranges(text: str) -> Any:
-    def pair(ends: str) -> tuple[float | None, ...]:
+def _ranges(text: str) -> Ends | dict[str, Ends]:
+    """Such as `K=0:10,n=1:`, or one range for all. An empty side is None."""
+
+    def pair(ends: str) -> Ends:
         low, high = re.split("[:,]", ends.strip(" ,()[]"))
         return tuple(float(end) if end.strip() else None for end in (low, high))
 

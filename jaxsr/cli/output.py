@@ -3,32 +3,47 @@
 import csv
 import io
 import json
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from jaxsr.cli.terminal import show
 from jaxsr.errors import InputError
+from jaxsr.writing import check_writable, is_same_file, replaced
+
+Cell = str | float | None
+Column = np.ndarray | Sequence[Cell]
 
 
-def check_outputs(outputs: Iterable[Path | None], inputs: Sequence[Path]) -> None:
-    """Refuse, before any work, a place that cannot be written or that holds an input."""
+def check_distinct(outputs: Iterable[Path | None], inputs: Sequence[Path]) -> None:
+    """Refuse an output that is one of the inputs, or another output."""
     taken = dict.fromkeys(inputs, "an input")
     for path in filter(None, outputs):
         for other, role in taken.items():
-            both = path.exists() and other.exists()
-            if path.resolve() == other.resolve() or (both and path.samefile(other)):
+            if is_same_file(path, other):
                 raise InputError(f"will not write over {path}, which is {role}")
-        if path.is_dir() or not os.access(path.resolve().parent, os.W_OK):
-            raise InputError(
-                f"cannot write {path}: it is a folder, or its folder is missing or locked"
-            )
         taken[path] = "another output"
 
 
-def as_csv(columns: Mapping[str, Any]) -> str:
+def check_output(path: Path | None, inputs: Sequence[Path]) -> None:
+    """Refuse, before any work, a file that cannot be written or that is an input."""
+    check_distinct([path], inputs)
+    if path:
+        check_writable(path)
+
+
+def write_table(columns: Mapping[str, Column], path: Path | None, in_json: bool) -> None:
+    """To the file, or else to standard output."""
+    text = as_json(columns) if in_json else as_csv(columns)
+    if path is None:
+        show(text)
+        return
+    with replaced(path) as file:
+        file.write_text(text, "utf-8")
+
+
+def as_csv(columns: Mapping[str, Column]) -> str:
     """A missing number is an empty cell, and text stays text in a spreadsheet."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
@@ -38,21 +53,22 @@ def as_csv(columns: Mapping[str, Any]) -> str:
     return text.getvalue()
 
 
-def as_json(columns: Mapping[str, Any]) -> str:
+def as_json(columns: Mapping[str, Column]) -> str:
     return json.dumps({name: _cells(values) for name, values in columns.items()})
 
 
-def _is_numeric(values: Any) -> bool:
+def _is_numeric(values: Column) -> bool:
     return isinstance(values, np.ndarray) and values.dtype.kind == "f"
 
 
-def _cells(values: Any) -> list[Any]:
-    if _is_numeric(values):
+def _cells(values: Column) -> list[Cell]:
+    if isinstance(values, np.ndarray) and _is_numeric(values):
         return np.where(np.isfinite(values), values, np.array(None)).tolist()
     cells = values.tolist() if isinstance(values, np.ndarray) else values
     return [None if isinstance(cell, float) and not np.isfinite(cell) else cell for cell in cells]
 
 
-def _inert(cell: Any) -> Any:
+def _inert(cell: Cell) -> Cell:
+    """Text that a spreadsheet would run as a formula gets a leading quote."""
     runs = isinstance(cell, str) and cell.lstrip()[:1] in ("=", "+", "-", "@")
     return f"'{cell}" if runs else cell

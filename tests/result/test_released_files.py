@@ -12,6 +12,7 @@ import jaxsr
 from jaxsr import api
 from jaxsr.batch import keys, stream
 from jaxsr.cli import main
+from jaxsr.io.columns import as_table
 
 SAVED = Path(__file__).with_name("saved")
 TABLE = {"S": [1.0, 2, 3, 5, 8], "r": [1.0, 1.35, 1.5, 1.66, 1.79]}
@@ -49,6 +50,23 @@ def test_a_batch_reuses_the_entries(place, keywords, entries):
     how = {"formula": "a*S/(K+S)", "certify": False, "checkpoint": "done.jsonl"}
     (result,) = jaxsr.discover_batch([TABLE], "r", **how, **keywords)
     assert result.equations == entries[place]
+
+
+def test_a_group_is_found_under_the_label_that_the_release_gave_it():
+    def keys_of(name):
+        return keys.keys_of(b"", name, TABLE)
+
+    for written, released in (("25.0", "25"), ("0.10", "0.1"), ("007", "7"), ("1E3", "1000")):
+        assert keys_of(written)[1:] == keys_of(released)
+
+
+def test_runs_that_the_release_merged_get_another_key(tmp_path):
+    def key(second):
+        (tmp_path / "t.csv").write_text(f"run,t,A\n1.1,0,1\n1.1,1,2\n{second},2,1\n{second},3,2\n")
+        return keys.keys_of(b"", "a", as_table(tmp_path / "t.csv"), "run")
+
+    assert key("1.1") != key("1.10")
+    assert key("1.1") == keys.keys_of(b"", "a", as_table(tmp_path / "t.csv") | {"run": [1.1] * 4})
 
 
 def test_a_later_keyword_or_setting_counts_only_away_from_its_default(monkeypatch):
