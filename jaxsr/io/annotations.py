@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
+from jaxsr.data.steps import stretches
 from jaxsr.io.cells import ALMOST_A_NUMBER, MISSING
 from jaxsr.io.layout import is_empty, is_value
 
@@ -114,7 +115,10 @@ def _is_note(
         return not (
             is_full and (first[0].isdigit() or ALMOST_A_NUMBER.fullmatch(first.split()[-1]))
         )
-    if first.endswith(":"):
+    above = texts[place][max(row - LOOK, 0) : row]
+    # Where labels name groups of rows, `Temperature,25` is no group of its own.
+    is_key = "" not in above and first not in above and 2 * len({*above}) <= len(above)
+    if first.endswith(":") or is_key:
         return not values.all()
     # Text in a column of labels is a note if it is longer than they are, and has no values.
     longest = max(len(label.split()) for label in texts[place][: min(row, LOOK)])
@@ -128,41 +132,56 @@ def _summaries(
     """The rows such as `Mean (n=24)` or `Max`, under the table or under a part of it."""
     summaries = np.zeros(len(frame), bool)
     for place, cells in texts.items():
-        found = {word[0]: word for word in filter(None, map(_SUMMARY.fullmatch, cells))}
-        clear = {label for label, word in found.items() if len(label) > 1 and not word["extreme"]}
-        lowered = " ".join(cells).lower()
-        if not numeric[place] and any(w in lowered for w in ("mean", "av", "total", "sum")):
-            found = {
-                word.string: word for word in filter(None, map(_MENTION.search, cells))
-            } | found
-        if not found:
+        words = {word.string: word for word in filter(None, map(_SUMMARY.fullmatch, cells))}
+        if not numeric[place]:
+            words = _mentions(cells) | words
+        if not words:
             continue
-        marked = np.array([cell in found for cell in cells])
+        marked = np.array([cell in words for cell in cells])
         if numeric[place]:
             # Further right, `max` is more likely to say that an instrument was out of range.
             summaries |= marked & (np.argmax(frame.notna().to_numpy(), axis=1) == place)
-            continue
-        # Among labels, Max may be a person and SD a place, so it takes more evidence.
-        numbers = frame.loc[:, numeric].apply(_numbers).to_numpy(float)
-        complete = np.flatnonzero(np.isfinite(numbers).any(axis=1))
-        start = 0
-        for first, end in np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(
-            -1, 2
-        ):
-            rows = range(first, end)
-            labels = cells[first:end].tolist()
-            is_last = len(complete) and end > complete[-1]
-            is_new = len({*labels}) == len(labels) and not marked[:first].any()
-            if (first and is_last and is_new and clear & {*labels}) or any(
-                _sums_up(
-                    found[cells[row]], numbers[row], numbers[since:first][~marked[since:first]]
-                )
-                for row in rows
-                for since in ({start, 0} if is_last else {start})
-            ):
-                summaries[first:end] = True
-                start = end
+        elif numeric.any():
+            numbers = frame.loc[:, numeric].apply(_numbers).to_numpy(float)
+            summaries |= _summaries_among_labels(cells, words, marked, numbers)
     return summaries
+
+
+def _mentions(labels: np.ndarray) -> dict[str, re.Match[str]]:
+    # Most columns have none, which one search of all their text shows sooner.
+    text = " ".join(labels).lower()
+    if not any(word in text for word in ("mean", "average", "avg", "total", "sum")):
+        return {}
+    return {word.string: word for word in filter(None, map(_MENTION.search, labels))}
+
+
+def _summaries_among_labels(
+    labels: np.ndarray, words: dict[str, re.Match[str]], marked: np.ndarray, numbers: np.ndarray
+) -> np.ndarray:
+    """Which marked rows are summaries. Max may be a person and SD a place, so it takes evidence.
+
+    That is either their numbers, or a plain word such as `Mean` only at the end of the table.
+    """
+    blocks = stretches(marked)
+    last_row = np.flatnonzero(np.isfinite(numbers).any(axis=1)).max(initial=0)
+
+    def sums_up(first: int, end: int, above: np.ndarray) -> bool:
+        return any(_sums_up(words[labels[row]], numbers[row], above) for row in range(first, end))
+
+    confirmed = [
+        sums_up(first, end, numbers[start:first])
+        or (end > last_row and sums_up(first, end, numbers[~marked]))
+        for start, (first, end) in zip([0, *blocks[:-1, 1]], blocks, strict=True)
+    ]
+    # If most blocks are summaries then all are, and one among many rows of data is a coincidence.
+    if 2 * sum(confirmed) > len(blocks):
+        return marked
+    first, end = blocks[-1]
+    closing = [words[label] for label in labels[first:end]]
+    is_plain = any(w.re is _SUMMARY and len(w[0]) > 1 and not w["extreme"] for w in closing)
+    is_new = len({*labels[first:end]} - {*labels[:first]}) == end - first
+    is_summary = first > 0 and end > last_row and is_new and (is_plain or confirmed[-1])
+    return marked & (np.arange(len(labels)) >= first) & is_summary
 
 
 def _unlabelled_total(frame: pd.DataFrame) -> np.ndarray:
@@ -187,8 +206,9 @@ def _sums_up(word: re.Match[str], row: np.ndarray, above: np.ndarray) -> bool:
     given = np.isfinite(row) & (np.isfinite(above).sum(axis=0) > 1)
     if not given.any() or not (word["mean"] or word["sum"] or word["extreme"]):
         return False
-    statistic = np.nanmean if word["mean"] else np.nansum
+    cells = above[:, given]
     if word["extreme"]:
-        statistic = np.nanmax if word["extreme"].lower().startswith("max") else np.nanmin
-    tolerance = 0 if word["extreme"] else ROUNDING
-    return np.allclose(row[given], statistic(above[:, given], axis=0), rtol=tolerance, atol=0)
+        is_max = word["extreme"].lower().startswith("max")
+        return np.array_equal(row[given], np.nanmax(cells, 0) if is_max else np.nanmin(cells, 0))
+    statistic = np.nanmean(cells, 0) if word["mean"] else np.nansum(cells, 0)
+    return np.allclose(row[given], statistic, rtol=ROUNDING, atol=0)

@@ -20,7 +20,7 @@ def named(columns: list[np.ndarray], header: list[str], subheader: list[str]) ->
     names = [*header, *[""] * (len(columns) - len(header))]
     below = [*subheader, *[""] * (len(columns) - len(subheader))]
     spans: dict[str, list[np.ndarray]] = {}
-    left_out = {}
+    left_out: dict[str, str] = {}
     for first, *others in _spans(columns, names, len(header)):
         name = names[first]
         cells = [columns[place] for place in (first, *others)]

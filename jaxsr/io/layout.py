@@ -116,11 +116,10 @@ def _layout(lines: list[str], separator: str, expected: str) -> tuple[tuple[int,
     # A line split on the wrong separator can hold numbers too, but then the header does not match.
     width = _width(block.rows)
     fits = len(names) > 1 and 2 * len(names) > width and (separator != " " or len(names) <= width)
-    values = sum(len(row.values) for row in data)
-    values *= fits
-    # Spaces also part a date from its time, so they count only if no other separator does.
+    values = sum(len(row.values) for row in data) if fits else 0
     is_named = bool(matches(expected, names))
-    is_table = values > 0 or (fits and separator == "\t")
+    is_table = values > 0 or (fits and separator == "\t" and all(names))
+    # Spaces also part a date from its time, so they count only if no other separator does.
     return (is_table, is_named, separator != " ", values, fits), layout
 
 

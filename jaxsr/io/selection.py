@@ -11,6 +11,7 @@ from jaxsr.errors import InputError, unknown
 from jaxsr.expressions.template import Template
 from jaxsr.io.cells import NotNumbers, measurements, numbers, special_cells
 from jaxsr.io.columns import Table, as_column, columns_of
+from jaxsr.io.conditions import with_conditions_filled
 from jaxsr.io.counters import COUNTS_ROWS, counts_rows
 from jaxsr.io.formulas import parse
 from jaxsr.io.names import find, listed, symbols, unused
@@ -83,6 +84,7 @@ def select(
             raise InputError("give features or a formula, which names its own columns, not both")
         template, features = parse(formula, names, target)
 
+    columns = with_conditions_filled(columns, offered)
     left_out = dict(columns.columns_left_out)
     usable = np.logical_and.reduce([np.isfinite(values) for values in roles.values()])
     counters = {}

@@ -274,3 +274,19 @@ def test_a_first_row_without_values_is_still_a_row(tmp_path, first):
     chosen = read(tmp_path, NAMED.replace("rate\n", f"rate\n{first}\n"))
     assert chosen.rows.tolist() == [1, 2, 3]
     assert not chosen.lines_left_out
+
+
+def test_settings_under_a_table_of_runs_are_no_run(tmp_path):
+    rows = "".join(f"{run},{t},{3 - t}\n" for run in "ab" for t in range(4))
+    (tmp_path / "t.csv").write_text("run,t,A\n" + rows + "\nTemperature,25\npH,7\n")
+    assert as_table(tmp_path / "t.csv", "t").lines_left_out == {BELOW: 2}
+
+
+@pytest.mark.parametrize("marks", [",.", ";,"])
+def test_a_condition_above_its_series_counts_for_all_of_it(tmp_path, marks):
+    content = "T,S,rate\n300.5,1,2\n,2.5,3\n,4,4\n320,1,4\n,2.5,7\n,4,9\n"
+    chosen = read(tmp_path, content.translate(str.maketrans(",.", marks)))
+    assert chosen.X.tolist() == [[300.5] * 3 + [320] * 3, [1, 2.5, 4] * 2]
+    assert "'T'" in chosen.notes[0]
+    measured_twice = "T,S,rate\n300,1,2\n,2,3\n,3,4\n320,4,5\n,5,7\n,6,9\n"
+    assert read(tmp_path, measured_twice).columns_left_out == {"T": "mostly empty"}
