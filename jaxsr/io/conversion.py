@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxsr.errors import InputError
 from jaxsr.io.cells import measurements
+from jaxsr.io.columns import Table
 from jaxsr.io.names import find, matches, unit_in, without_unit
 from jaxsr.io.unit_notation import parse_unit, registry, share_of
 
@@ -33,7 +34,7 @@ def counterpart(
     name = header_like(header, columns, others)
     if name is None:
         return None
-    stated = getattr(columns, "units", {}).get(name)
+    stated = columns.units.get(name) if isinstance(columns, Table) else None
     convert = conversion(name, stated, header, unit)
     return columns[name] if convert is None else _converted(name, columns[name], convert)
 

@@ -50,9 +50,12 @@ def matches(name: str, headers: Collection[str]) -> list[str]:
     """`name`, or else the headers like it but for case and spaces, or for a unit, or its symbol."""
     if name in headers:
         return [name]
-    alike = [header for header in headers if _spaced(header) == _spaced(name)]
-    alike = alike or [h for h in headers if _spaced(without_unit(h)) == _spaced(name)]
-    return alike or [header for header in headers if header == _identifier(name)]
+    wanted = _folded(name)
+    return (
+        [header for header in headers if _folded(header) == wanted]
+        or [header for header in headers if _folded(without_unit(header)) == wanted]
+        or [header for header in headers if header == _identifier(name)]
+    )
 
 
 def unit_in(header: str) -> str | None:
@@ -65,7 +68,8 @@ def without_unit(header: str) -> str:
     return _UNIT.sub("", header) or header
 
 
-def _spaced(text: str) -> str:
+def _folded(text: str) -> str:
+    """The same for texts that differ only in case, spacing or Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 

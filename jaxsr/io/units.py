@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxsr.errors import InputError
+from jaxsr.io.columns import Table
 from jaxsr.io.names import find, unit_in
 from jaxsr.io.unit_notation import parse_unit, registry
 
@@ -33,7 +34,7 @@ def read_units(
 
 def unit_texts(units: object, needed: Sequence[str], headers: Collection[str]) -> dict[str, str]:
     """The needed columns' units as written in the keyword `units`, or in a file's line of units."""
-    texts = dict(getattr(headers, "units", {}))
+    texts = dict(headers.units) if isinstance(headers, Table) else {}
     if isinstance(units, Mapping):
         known = list(dict.fromkeys([*headers, *needed]))
         texts |= {find(str(name), known): unit for name, unit in units.items()}
