@@ -5,9 +5,10 @@ import numpy as np
 # Interpolating a value from its neighbours misses by this share of a typical change at most, in a
 # smooth signal. A sine with five samples a period has 0.59, and unrelated levels have 0.87.
 MOST_ROUGHNESS = 0.6
+UNRELATED = 0.75  # and above this, round values are settings even if each row has its own
 # Fewer values than this look smooth by chance too often.
 FEWEST_SMOOTH = 4
-# A change is a step if it is this many times those around it, and this share of the whole range.
+# A step is this many times the usual change and those around it, and this share of the range.
 STEP_CONTRAST, STEP_SHARE = 8, 0.1
 
 
@@ -21,7 +22,13 @@ def smooth_gaps(t: np.ndarray, values: np.ndarray) -> np.ndarray:
     changes = np.diff(levels) != 0
     if 2 * changes.sum() <= len(changes):
         return _ramps(times, levels)
-    if changes.all() and _written_where_it_changes(t, values, given):
+    new = np.append(True, changes)
+    are_round = _are_round(levels[new])
+    # The last setting is often written again in the last row, and round ones anywhere.
+    are_settings = are_round or changes[:-1].all()
+    if are_settings and _written_where_it_changes(t, values, given[new]):
+        return np.zeros_like(changes)
+    if are_round and len(levels) >= FEWEST_SMOOTH and _roughness(times, levels) > UNRELATED:
         return np.zeros_like(changes)
     return ~_steps(times, levels)
 
@@ -85,7 +92,7 @@ def _ramps(t: np.ndarray, levels: np.ndarray) -> np.ndarray:
 def _steps(t: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """The gaps in which an input that is always changing, if only by noise, jumps."""
     sizes = np.abs(np.diff(levels))
-    steps = sizes > STEP_SHARE * np.ptp(levels)
+    steps = sizes > max(STEP_SHARE * np.ptp(levels), STEP_CONTRAST * np.median(sizes))
     # A long gap has a large change, and a short one a steep slope, without being a step.
     for change in (sizes, sizes / np.diff(t)):
         padded = np.pad(change, 2)

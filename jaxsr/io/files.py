@@ -9,7 +9,6 @@ from bs4.dammit import UnicodeDammit
 from jaxsr.errors import InputError
 from jaxsr.io.columns import Table, check_shape, columns_of
 from jaxsr.io.delimited import parse_table
-from jaxsr.io.workbooks import sheet_text
 
 MOST_BYTES = 2e9
 _PARQUET = (".parquet", ".pq")
@@ -26,7 +25,12 @@ def read_table(path: Path, expected: str, sheet: str | None = None) -> Table:
             )
         if suffix in _PARQUET:
             return _parquet(path)
-        text = sheet_text(path, expected, sheet) if suffix in _WORKBOOKS else _text(path)
+        if suffix in _WORKBOOKS:
+            from jaxsr.io.workbooks import sheet_text
+
+            text = sheet_text(path, expected, sheet)
+        else:
+            text = _text(path)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
     if not text or text.isspace():

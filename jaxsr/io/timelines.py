@@ -100,12 +100,6 @@ def read_inputs(
     return Inputs(cubics, jumps, readings)
 
 
-def input_cubics(
-    columns: Mapping[str, np.ndarray], inputs: list[str], hold: Iterable[str], line: Timeline
-) -> tuple[np.ndarray, np.ndarray]:
-    return read_inputs(columns, inputs, hold, line)[:2]
-
-
 def _at_nodes(name: str, cells: np.ndarray, line: Timeline) -> np.ndarray:
     """An input's value at each node, or NaN. The time as an input is known at every one."""
     if name == line.time:
