@@ -19,7 +19,7 @@ import numpy as np
 import sympy
 
 import jaxsr
-from benchmarks.judge import dataset, judge, parse
+from benchmarks.judge import Verdict, dataset, judge_on, parse
 from benchmarks.peers import operon
 
 SHARE, FLOOR = 0.03, 0.003
@@ -61,6 +61,12 @@ def search(tool: str, table: Table, seed: int) -> tuple[list[str], list[int]]:
     else:
         result = jaxsr.discover(table.columns, table.y, seed=seed, certify=False)
     return [result.equation], result.to_dict().get("outliers", [])
+
+
+def verdict(problem: dict[str, Any], formula: str) -> Verdict:
+    """Whether a formula has the law's form. So few noisy rows fix its constants only roughly."""
+    names, X, y = dataset(problem, seed=10_007, rows=400, noise=0.0)
+    return judge_on(names, X, y, problem["formula"], formula, within=0.25)
 
 
 def covered(problem: dict[str, Any], table: Table) -> list[bool]:
@@ -106,7 +112,7 @@ def main(arguments: list[str] | None = None) -> None:
             start = time.perf_counter()
             formulas, outliers = search(tool, table, seed)
             seconds = time.perf_counter() - start
-            recovered, exact, _ = max(judge(problem, formula) for formula in formulas)
+            recovered, exact, _ = max(verdict(problem, formula) for formula in formulas)
             aside = np.isin(np.arange(len(table.y)), outliers)
             gross = table.slipped & (np.abs(table.y - table.truth) > GROSS * table.sigma)
             lost = np.any(aside & ~table.slipped)
