@@ -14,6 +14,7 @@ from jaxsr.models.model import Model, S
 MOST_REWEIGHTINGS = 12
 SETTLED = 0.005  # the distance between two problems that have the same solution in effect
 PROMISE = 1.0  # what another noise has to gain on the plain fit's residuals to be worth a fit
+ROBUST_STEPS = 5
 PATIENCE = 2  # suspects in a row that bring no gain, since one outlier can mask another
 
 
@@ -30,8 +31,27 @@ def estimate(
     nobody = np.zeros(model.dataset.observations.count, bool)
     if not likelihood.sets_outliers_aside:
         return _reweighted(model, likelihood, start, nobody, None)
-    best = fit_without(model, likelihood, start, nobody if suspects is None else suspects)
+    first = fit_without(model, likelihood, start, nobody if suspects is None else suspects)
+    best = _set_aside(model, likelihood, first)
+    if gross.may_mask(model.dataset, best.solution, best.errors):
+        robust = _robust_fit(model, start)
+        others = gross.robust_suspects(model.dataset, robust)
+        if np.any(others & ~best.errors.outliers):
+            second = _set_aside(model, likelihood, fit_without(model, likelihood, robust, others))
+            best = min(best, second, key=lambda fit: fit.errors.score)
+    return best
 
+
+def _robust_fit(model: Model[S], start: S) -> S:
+    """A fit that large residuals hardly drag, from which outliers that mask each other show."""
+    solution = start
+    for _ in range(ROBUST_STEPS):
+        solution = model.solve(solution, gross.robust_problem(model.dataset, solution.predicted))
+    return solution
+
+
+def _set_aside(model: Model[S], likelihood: Likelihood, best: Estimate[S]) -> Estimate[S]:
+    """Set the worst observations aside one after another, and keep those that pay their price."""
     latest, misses = best, 0
     while misses < PATIENCE:
         more = gross.next_suspects(model.dataset, latest.solution, latest.errors)

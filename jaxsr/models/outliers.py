@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxsr.data.dataset import Dataset
 from jaxsr.data.observations import MEASURED
-from jaxsr.models.likelihood import Errors, outlier_price
+from jaxsr.models.likelihood import Errors, LeastSquares, outlier_price, robust_weights
 from jaxsr.models.model import Solution
 
 MOST_SHARE = 0.15  # of the observations
@@ -20,6 +20,9 @@ NEGLIGIBLE = 1e-4  # of the values' spread: however exact the rest, a smaller er
 MEDIAN_TO_DEVIATION = 1.4826
 CLUSTER = 3  # outliers of one sign side by side
 SHOULDER = 2.5  # deviations by which an outlier's neighbours may err its way, on average
+# Outliers mask one another in up to so many observations, if the noise that they pass for is more
+# than this share of the signal's spread.
+MOST_MASKED, LOUD_NOISE = 300, 0.12
 MOST_INSPECTED = 64  # outliers whose neighbours are looked up
 
 
@@ -30,10 +33,7 @@ def next_suspects(dataset: Dataset, solution: Solution, errors: Errors) -> np.nd
     """
     observations = dataset.observations
     kept = (observations.censored == MEASURED) & ~errors.outliers
-    room = min(
-        int(MOST_SHARE * observations.count) - errors.outliers.sum(),
-        int(np.sum(1 - solution.leverage[kept]) + 1e-6) - LEAST_FREEDOM,
-    )
+    room = _room(solution, kept, errors.outliers.sum())
     suspects = np.zeros(observations.count, bool)
     if room < 1:
         return suspects
@@ -48,6 +48,40 @@ def next_suspects(dataset: Dataset, solution: Solution, errors: Errors) -> np.nd
     if worst > limit * (1 - DRAG * min(DRAGGED / observations.count, 1)):
         far = np.flatnonzero(studentised >= min(worst, max(2 * limit, worst / 3)))
         suspects[far[np.argsort(-studentised[far])[:room]]] = True
+    return suspects
+
+
+def may_mask(dataset: Dataset, solution: Solution, errors: Errors) -> bool:
+    """Whether the noise is so large for the signal that gross errors may have set its level."""
+    observations = dataset.observations
+    if observations.count > MOST_MASKED:
+        return False
+    spreads = _spreads(dataset, solution.predicted)
+    counts = np.bincount(observations.observable)[observations.observable]
+    shares = np.bincount(observations.observable, errors.deviations / (spreads + 1e-300) / counts)
+    return bool(shares.max() > LOUD_NOISE)
+
+
+def robust_problem(dataset: Dataset, predicted: np.ndarray) -> LeastSquares:
+    """Weights that fall as a residual grows, with no censored reading."""
+    observations = dataset.observations
+    measured = observations.censored == MEASURED
+    weights = measured / _rough_deviations(dataset, predicted)
+    residuals = weights * (predicted - observations.value)
+    weights[measured] *= robust_weights(residuals[measured], bend=1.5) ** 0.75
+    return LeastSquares(observations.value, weights)
+
+
+def robust_suspects(dataset: Dataset, solution: Solution) -> np.ndarray:
+    """A mask of the observations that lie far from a robust fit."""
+    observations = dataset.observations
+    measured = observations.censored == MEASURED
+    sizes = measured * np.abs(solution.predicted - observations.value)
+    sizes /= _rough_deviations(dataset, solution.predicted)
+    scale = MEDIAN_TO_DEVIATION * np.median(sizes[measured])
+    worst = np.argsort(-sizes)[: max(_room(solution, measured, 0), 0)]
+    suspects = np.zeros(observations.count, bool)
+    suspects[worst] = sizes[worst] > scale * np.sqrt(outlier_price(observations.count))
     return suspects
 
 
@@ -76,11 +110,29 @@ def confirmed(dataset: Dataset, predicted: np.ndarray, errors: Errors) -> np.nda
     return far
 
 
+def _room(solution: Solution, kept: np.ndarray, taken: int) -> int:
+    """How many more observations may be set aside."""
+    freedom = int(np.sum(1 - solution.leverage[kept]) + 1e-6)
+    return min(int(MOST_SHARE * len(kept)) - taken, freedom - LEAST_FREEDOM)
+
+
 def _matter(dataset: Dataset, predicted: np.ndarray, freedom: np.ndarray | float) -> np.ndarray:
     """Whether each error would be more than negligible in a fit made without it."""
-    observable = dataset.observations.observable
-    counts = np.maximum(np.bincount(observable), 1)
-    means = np.bincount(observable, predicted) / counts
-    spreads = np.bincount(observable, np.abs(predicted - means[observable])) / counts
     error = np.abs(dataset.observations.value - predicted) / freedom
-    return error > NEGLIGIBLE * spreads[observable]
+    return error > NEGLIGIBLE * _spreads(dataset, predicted)
+
+
+def _rough_deviations(dataset: Dataset, predicted: np.ndarray) -> np.ndarray:
+    """Up to a factor, halfway between constant noise and a share of the value."""
+    return np.hypot(predicted, _means(dataset, np.abs(predicted))) + 1e-150
+
+
+def _spreads(dataset: Dataset, predicted: np.ndarray) -> np.ndarray:
+    """For each observation, the mean absolute deviation of its observable's predictions."""
+    return _means(dataset, np.abs(predicted - _means(dataset, predicted)))
+
+
+def _means(dataset: Dataset, values: np.ndarray) -> np.ndarray:
+    """For each observation, the mean of the values of its observable."""
+    observable = dataset.observations.observable
+    return (np.bincount(observable, values) / np.maximum(np.bincount(observable), 1))[observable]
