@@ -5,7 +5,8 @@ and the best third is kept each time, so that only the best few are fitted to ma
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,74 +16,86 @@ from jaxsr.errors import InputError
 from jaxsr.expressions.operators import CONSTANT, VARIABLE
 from jaxsr.expressions.postfix import Formula, rewrite
 from jaxsr.expressions.printing import python
+from jaxsr.io.names import symbols as symbols_of
 from jaxsr.result.result import Result
 
-SEARCHED, JUDGED = 12, 48  # groups
-CANDIDATES = 96, 12  # for tables, and for runs, whose fits take longer
-NODE_COST = 2.0
-Run = Callable[[Sequence[Any], dict[str, Any]], list[Outcome]]
+SEARCHED_GROUPS = 12
+JUDGED_GROUPS = 48
+TABLE_CANDIDATES = 96
+SYSTEM_CANDIDATES = 12  # fewer, as their fits take longer
+FEWEST_KEPT = 3
+NODE_PRICE = 2.0  # paid once, since the structure is shared
+SIZE_REACH = 8  # nodes by which a formula differs from its group's answer when its vote is halved
+
+Keywords = dict[str, Any]
+Run = Callable[[Sequence[object], Keywords], list[Outcome]]
 
 
-def shared_law(tables: Sequence[Any], keywords: dict[str, Any], run: Run) -> dict[str, Any]:
+class _Candidate(NamedTuple):
+    formula: str | dict[str, str]
+    size: int
+
+
+def shared_law(tables: Sequence[object], keywords: Keywords, run: Run) -> Keywords:
     """The keywords that fit the law to a group, under the noise by which it was chosen."""
-    order = np.random.default_rng(keywords.get("seed", 0)).permutation(len(tables))[:JUDGED]
-    quick, tables = {"certify": False}, [tables[place] for place in order]
-    searched = run(tables[:SEARCHED], keywords | quick)
+    order = np.random.default_rng(keywords.get("seed", 0)).permutation(len(tables))
+    tables = [tables[place] for place in order[:JUDGED_GROUPS]]
+    searched = run(tables[:SEARCHED_GROUPS], keywords | {"certify": False})
     results = [outcome for outcome in searched if isinstance(outcome, Result)]
     if not results:
         raise InputError(f"no group could be searched: {searched[0]}")
-    laws, scores = _candidates(results), dict[int, float]()
+
     keywords = {k: v for k, v in keywords.items() if k not in ("features", "guesses", "shapes")}
-    if keywords.get("sigma") is None and 2 * sum(r.noise == "proportional" for r in results) > len(
-        results
-    ):
+    growing = sum(result.quality.noise.proportional for result in results)
+    if keywords.get("sigma") is None and 2 * growing > len(results):
         keywords["sigma"] = "proportional"
-    left, done = list(range(len(laws))), 0
+
+    candidates = _candidates(results)
+    scores = np.array([NODE_PRICE * candidate.size for candidate in candidates])
+    left = np.arange(len(candidates))
+    done = 0
     while done < len(tables) and (len(left) > 1 or not done):
         groups = tables[done : done + max(done, 2)]
-        table = np.array(
-            [[*map(_score, run(groups, keywords | quick | {"formula": laws[k][0]}))] for k in left]
-        )
+        fits = (keywords | {"certify": False, "formula": candidates[k].formula} for k in left)
+        table = np.array([[*map(_score, run(groups, fit))] for fit in fits])
         # A group that no law can be fitted to says nothing of any.
-        for k, score in zip(
-            left, table[:, np.isfinite(table).any(axis=0)].sum(axis=1), strict=True
-        ):
-            scores[k] = scores.get(k, NODE_COST * laws[k][1]) + score
-        left, done = (
-            sorted(left, key=scores.__getitem__)[: max(len(left) // 3, 3)],
-            done + len(groups),
-        )
-    return keywords | {"formula": laws[left[0]][0]}
+        scores[left] += table[:, np.isfinite(table).any(axis=0)].sum(axis=1)
+        left = left[np.argsort(scores[left], kind="stable")[: max(len(left) // 3, FEWEST_KEPT)]]
+        done += len(groups)
+    return keywords | {"formula": candidates[left[0]].formula}
 
 
-def _candidates(results: list[Result]) -> list[tuple[Any, int]]:
-    """Formulas and their sizes, first those that most groups rank near their own answer."""
+def _candidates(results: list[Result]) -> list[_Candidate]:
+    """First those that most groups rank near their own answer."""
     votes: dict[tuple[str, ...], float] = {}
-    sizes, first = {}, results[0]
+    sizes = {}
     for result in results:
         answer = result.law.formula
-        for formula in (
-            answer,
-            *(r.formula for r in result.rivals),
-            *(e.formula for e in result.front),
-        ):
-            texts = _with_names(formula, result)
+        rivals = [rival.formula for rival in result.rivals]
+        for formula in (answer, *rivals, *(entry.formula for entry in result.front)):
             if result.dynamics or VARIABLE in formula.tree.op:
-                votes[texts] = votes.get(texts, 0) + 1 / (1 + abs(formula.size - answer.size) / 8)
+                texts = _with_names(formula, result)
+                vote = 1 / (1 + abs(formula.size - answer.size) / SIZE_REACH)
+                votes[texts] = votes.get(texts, 0) + vote
                 sizes[texts] = formula.size
     if not votes:
         raise InputError("no group's target depends on its columns")
-    best = sorted(votes, key=lambda texts: -votes[texts])[: CANDIDATES[bool(first.dynamics)]]
+    ranked = sorted(votes, key=lambda texts: -votes[texts])
+    first = results[0]
+    if first.dynamics is None:
+        return [_Candidate(texts[0], sizes[texts]) for texts in ranked[:TABLE_CANDIDATES]]
     return [
-        (dict(zip(first.targets, t, strict=True)) if first.dynamics else t[0], sizes[t])
-        for t in best
+        _Candidate(dict(zip(first.targets, texts, strict=True)), sizes[texts])
+        for texts in ranked[:SYSTEM_CANDIDATES]
     ]
 
 
 def _with_names(formula: Formula, result: Result) -> tuple[str, ...]:
-    """Its text with a name for each constant."""
+    """Its text with a name for each constant, which no column has in any letter case."""
     symbols = list(result.symbols.values())
-    names = [*symbols, *(n for n, _ in zip(spare_names(symbols), formula.constants, strict=False))]
+    columns = {*symbols, *symbols_of(result.source.offered).values()}
+    spare = spare_names({name.lower() for name in columns})
+    names = [*symbols, *islice(spare, len(formula.constants))]
     tree = rewrite(
         formula.tree, lambda op, k, _: [(VARIABLE, len(symbols) + k)] if op == CONSTANT else None
     )
@@ -90,15 +103,12 @@ def _with_names(formula: Formula, result: Result) -> tuple[str, ...]:
 
 
 def _score(outcome: Outcome) -> float:
-    """BIC with the correction for few rows."""
+    """The likelihood's misfit with BIC's price for the constants, corrected for few values."""
     if not isinstance(outcome, Result):
         return np.inf
-    rows, count, noise = outcome.source.rows, len(outcome.constants), outcome.quality.noise
-    values = rows * len(outcome.targets)
+    values = outcome.source.rows * len(outcome.targets)
+    count = len(outcome.constants)
     if values <= count + 1:
         return np.inf
-    sizes = np.maximum(noise.level, 1e-10 * outcome.quality.size)
-    misfit = 2 * rows * np.log(sizes).sum() + (
-        0 if outcome.dynamics else rows * np.log(1 - count / rows)
-    )
-    return float(misfit + count * np.log(values) + 2 * count * (count + 1) / (values - count - 1))
+    price = count * np.log(values) + 2 * count * (count + 1) / (values - count - 1)
+    return float(outcome.quality.misfit + price)

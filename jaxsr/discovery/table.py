@@ -20,6 +20,7 @@ from jaxsr.expressions.printing import pretty
 from jaxsr.expressions.tabulation import tabulate
 from jaxsr.expressions.template import Template
 from jaxsr.inference.drift import drift
+from jaxsr.inference.noise_doubt import widened, with_estimated_weights
 from jaxsr.io.names import symbols as symbols_of
 from jaxsr.io.names import unused
 from jaxsr.io.selection import Selection
@@ -146,7 +147,8 @@ class SelectedLaw:
         errors = self.likelihood.errors(
             self.dataset, predicted, leverage, self.errors.outliers, plain
         )
-        return Fitted(groups, equations.formula, predicted, errors, self._linear(equations))
+        linear = with_estimated_weights(self._linear(equations), self.likelihood, errors)
+        return Fitted(groups, equations.formula, predicted, errors, linear)
 
     def improved(self, fitted: Fitted, proved: Sequence[Equations], better: bool) -> Fitted:
         same = np.array_equal(proved[0].formula.constants, fitted.formula.constants)
@@ -188,8 +190,18 @@ def _result(
     selected: SelectedLaw, options: Options, show: Show, notes: tuple[str, ...] = ()
 ) -> Result:
     table = selected.table
-    _, law, quality, alternatives = conclude(
+    fitted, law, quality, alternatives = conclude(
         selected, [table.target], table.symbols.values(), options, show
+    )
+    law = law._replace(
+        uncertainty=widened(
+            law.uncertainty,
+            fitted.linear,
+            selected.dataset,
+            selected.likelihood,
+            fitted.predicted,
+            fitted.errors,
+        )
     )
     if table.units:
         columns = [table.units[name] for name in table.symbols]

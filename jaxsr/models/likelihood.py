@@ -20,7 +20,7 @@ Family = Literal["chosen", "constant", "proportional", "given"]
 
 SEARCH_PRICES = Prices(share=3.0, significance=0.05)
 # With a known formula users expect plain least squares, so another noise has to be evident.
-KNOWN_LAW_PRICES = Prices(share=7.0, significance=1e-3)
+KNOWN_LAW_PRICES = Prices(share=6.0, significance=1e-3)
 OUTLIER_PRICE = 7.0  # with 2 log(observations), which is the price of choosing one among them
 RESOLUTION = 1e-10  # of the values' spread: closer fits differ only by the arithmetic
 NOISE_SAMPLE = 8192  # observations that are enough to settle the kind of noise
