@@ -16,6 +16,7 @@ from jaxsr.fit.multistart import fit_globally, polish
 from jaxsr.models.algebraic import Algebraic, Curve
 from jaxsr.models.blocks import SEARCH_ROWS
 from jaxsr.models.likelihood import Errors, LeastSquares, Likelihood
+from jaxsr.models.outliers import MOST_SHARE
 from jaxsr.models.regression import Fitting
 from jaxsr.search.data import Data, noise_weights
 from jaxsr.search.driver import Search
@@ -26,6 +27,7 @@ SAME_FIT = 0.02  # a distance between two problems that changes no constant noti
 SAME_SEARCH = 0.25  # and one that changes no search
 REWEIGHTED_PATIENCE = 0.5  # other weights find the same hills; other rows get the full patience
 SIMPLER = 4  # finalists that are checked for outliers which the leader bends to fit
+OWN_CONSTANT = 0.95  # the leverage of a row that a formula can follow wherever it lies
 POOR_FIT = 0.1  # the median residual over the values' own, past which a second start is tried
 
 Whole = Callable[[Formula], tuple[Formula, np.ndarray]]  # a finalist -> the law and its bounds
@@ -45,8 +47,9 @@ def select(search: Search, dataset: Dataset, likelihood: Likelihood, whole: Whol
     selection = _Selection(search, dataset, likelihood, whole)
     ranking = rank(search.data, search.finalists, search.archive, search.settings)
     first = LeastSquares(search.data.y, ranking.weights)
-    best = selection.settled(ranking, first, selection.estimate(ranking.formulas[0]))
-    if (hidden := selection.hidden_outliers(ranking, best.errors)) is not None:
+    leader = selection.estimate(ranking.formulas[0])
+    best = selection.settled(ranking, first, leader)
+    if (hidden := selection.hidden_outliers(ranking, leader, best.errors)) is not None:
         other = selection.settled(ranking, first, hidden)
         best = min(best, other, key=selection.score)
     return best._replace(stopped=search.stopped)
@@ -88,8 +91,13 @@ class _Selection:
             fit = self.estimate(ranking.formulas[0], errors.outliers)
         return TableFit(ranking, solved, errors, search.stopped)
 
-    def hidden_outliers(self, ranking: Ranking, errors: Errors) -> Estimate[Curve] | None:
-        """The best fit of a simpler finalist that sets aside a row which `errors` keep."""
+    def hidden_outliers(
+        self, ranking: Ranking, leader: Estimate[Curve], errors: Errors
+    ) -> Estimate[Curve] | None:
+        """The best fit of a simpler finalist that sets aside a row which `errors` keep.
+
+        A row that has a constant of the leader all to itself is the first suspect.
+        """
         if not self.likelihood.sets_outliers_aside or len(self.data.y) > SEARCH_ROWS:
             return None
         costs, losses = np.array([ranking.costs, ranking.losses])
@@ -97,9 +105,12 @@ class _Selection:
         simpler = np.flatnonzero((costs < costs[0]) & ~beaten)
         simpler = simpler[np.argsort(costs[simpler])]
         spaced = np.unique(np.linspace(0, len(simpler) - 1, min(SIMPLER, len(simpler))).round())
+        suspects = errors.outliers | (leader.solution.leverage > OWN_CONSTANT)
+        if suspects.sum() > MOST_SHARE * len(suspects):
+            suspects = errors.outliers
         scored = []
         for place in simpler[spaced.astype(int)]:
-            fit = self.estimate(ranking.formulas[place])
+            fit = self.estimate(ranking.formulas[place], suspects)
             if np.any(fit.errors.outliers & ~errors.outliers):
                 misfit = self.likelihood.misfit(self.dataset, fit.solution.predicted, fit.errors)
                 scored.append((misfit + costs[place], fit))

@@ -21,6 +21,7 @@ Family = Literal["chosen", "constant", "proportional", "given"]
 SEARCH_PRICES = Prices(share=3.0, significance=0.05)
 # With a known formula users expect plain least squares, so another noise has to be evident.
 KNOWN_LAW_PRICES = Prices(share=6.0, significance=1e-3)
+FEW = 20  # observations, past which the price of a share grows with their logarithm, as in BIC
 OUTLIER_PRICE = 7.0  # with 2 log(observations), which is the price of choosing one among them
 RESOLUTION = 1e-10  # of the values' spread: closer fits differ only by the arithmetic
 NOISE_SAMPLE = 8192  # observations that are enough to settle the kind of noise
@@ -136,7 +137,8 @@ class Likelihood:
 
         # Spreading the leverage evenly lets fits under different weights be compared.
         share = residuals.freedom[telling].mean()
-        deviance = share * np.sum(2 * np.log(deviations[telling]) + 1)
+        deviance = share * np.sum(2 * np.log(deviations[telling]))
+        deviance += 2 / residuals.power * np.sum((size / deviations)[telling] ** residuals.power)
         deviance -= 2 * np.sum(log_ndtr(_margins(observations, predicted, deviations)[censored]))
         # A gross error is as likely to be of one order of magnitude as of any other.
         deviance += np.sum(2 * np.log(size[outliers]) + outlier_price(observations.count))
@@ -149,9 +151,15 @@ class Likelihood:
         return Errors("given", noise, observations.sigma, outliers, deviance, 0.0)
 
     def misfit(self, dataset: Dataset, predicted: np.ndarray, errors: Errors) -> float:
-        """-2 log likelihood under that kind of noise, by which different formulas compare."""
-        plain = errors.price == 0
-        return float(self.errors(dataset, predicted, None, errors.outliers, plain).score)
+        """-2 log likelihood under that kind of noise, by which different formulas compare.
+
+        A constant's price does not grow with how finely it is tuned, so here an outlier's does not
+        grow with its size. Otherwise a term that serves one row alone would be the cheaper excuse.
+        """
+        own = self.errors(dataset, predicted, None, errors.outliers, errors.price == 0)
+        deviates = (predicted - dataset.observations.value)[own.outliers]
+        deviates /= own.deviations[own.outliers]
+        return float(own.score - np.sum(np.log(np.maximum(deviates**2, 1))))
 
     def _choose(self, residuals: Residuals, telling: np.ndarray, plain: bool | None) -> Choice:
         constant = one_level(_subset(residuals, telling))
@@ -159,6 +167,7 @@ class Likelihood:
             return constant
         sample = _subset(residuals, telling[:: -(-len(telling) // NOISE_SAMPLE)])
         prices = KNOWN_LAW_PRICES if self.known_law else SEARCH_PRICES
+        prices = prices._replace(share=prices.share + max(np.log(len(telling) / FEW), 0))
         others = alternatives(sample, prices, self.family == "proportional")
         best = min(others, key=lambda choice: choice.score)
         if plain is None and self.family == "chosen" and one_level(sample).score <= best.score:
