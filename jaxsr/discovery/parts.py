@@ -26,7 +26,7 @@ from jaxsr.runtime.compiled import clock
 from jaxsr.search.archive import Archive, Candidate
 from jaxsr.search.data import Data
 from jaxsr.search.driver import Search
-from jaxsr.search.finalists import formula_of, rows_of
+from jaxsr.search.finalists import formula_at, formula_of, rows_of
 from jaxsr.search.plausibility import flaws_of
 from jaxsr.settings import Settings
 
@@ -122,7 +122,7 @@ class PartSearch:
             one = template._replace(formula=stacked(template.formula, weak))
             data, settings = inside(one, data, self.named, settings)
             if self.finalists is not None and len(template.functions) == 1 and not template.names:
-                rough = Formula(*rows_of(self.finalists, 0)[:2])(data.X, X.shape[1])
+                rough = formula_at(self.finalists, 0)(data.X, X.shape[1])
         return template, data, settings, rough
 
     def _shortlist(
@@ -237,8 +237,8 @@ def _simpler(archive: Archive) -> list[int]:
     entries, score = archive.entries, archive.entries.score
     ranked = np.argsort(score, kind="stable")
     ranked = ranked[(score[ranked] < np.inf) & (entries.cost[ranked] < entries.cost[0] + 5)]
-    behind = 2 * np.log1p(score[ranked] - score[0]) + 3 * np.log1p(archive.lag[ranked])
+    behind = 2 * np.log1p(score[ranked] - score[0]) + 3 * np.log1p(archive.dominance[ranked])
     # Where the front falls most steeply, a term was found that is no artefact.
-    front = ranked[archive.lag[ranked] == 0]
+    front = ranked[archive.dominance[ranked] == 0]
     knees = front[:-1][np.argsort(-np.diff(score[front]), kind="stable")[:KNEES]]
     return [*ranked[np.argsort(behind, kind="stable")[:OPTIONS]], *knees, *front[-1:]]

@@ -34,7 +34,7 @@ from jaxsr.result.result import Result
 from jaxsr.runtime.cores import on_host
 from jaxsr.search.data import Data
 from jaxsr.search.driver import Search
-from jaxsr.search.lanes import Status
+from jaxsr.search.loop import Status
 from jaxsr.search.selection import Ranking, has_no_pole
 from jaxsr.search.shapes import Shapes
 

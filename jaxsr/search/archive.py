@@ -1,8 +1,13 @@
-"""The best candidates so far, kept so that every size of formula has its place."""
+"""The best candidates so far, kept so that every size of formula has its place.
+
+One candidate dominates another if it scores better at no greater cost. Those that nothing dominates
+are the front, and the archive keeps the candidates with the lowest dominance count.
+"""
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
@@ -10,10 +15,13 @@ from jaxsr.expressions.loops import concatenate, gather, indices
 from jaxsr.expressions.postfix import Tree
 
 CAPACITY = 128
-SAME_MISFIT = 0.02
+SAME_MISFIT = 0.02  # two fits that differ by less are taken for two spellings of one law
+SAME_COST = 1e-3
 
 
 class Candidate(NamedTuple):
+    """Trees, with the values of their constants and the noise model that they are fitted under."""
+
     tree: Tree
     constants: Float[Array, "*batch constants"]
     noise: Int[Array, "*batch"]
@@ -24,8 +32,8 @@ class Scored(NamedTuple):
 
     candidate: Candidate
     loss: Float[Array, "*batch"]
-    misfit: Float[Array, "*batch"]
-    cost: Float[Array, "*batch"]
+    misfit: Float[Array, "*batch"]  # -2 log likelihood
+    cost: Float[Array, "*batch"]  # -2 log prior
 
     @property
     def score(self) -> Array:
@@ -33,31 +41,32 @@ class Scored(NamedTuple):
 
 
 class Archive(NamedTuple):
-    """Entries in order of their lag and then their score, so the first is the answer so far."""
+    """Entries by their dominance count and then their score, so the first is the leader."""
 
     entries: Scored
-    lag: Int[Array, " entries"]  # how many entries score better at no greater cost
-    expanded: Int[Array, " entries"]  # how often each has been edited
+    dominance: Int[Array, " entries"]  # how many entries dominate each; 0 on the front
+    times_edited: Int[Array, " entries"]
 
 
 def empty(nodes: int, constants: int, dtype: jnp.dtype) -> Archive:
     """An archive with no entries."""
-    words, count = jnp.zeros((CAPACITY, nodes), jnp.int32), jnp.zeros(CAPACITY, jnp.int32)
-    candidate = Candidate(Tree(words, words), jnp.zeros((CAPACITY, constants), dtype), count)
+    words = jnp.zeros((CAPACITY, nodes), jnp.int32)
+    zeros = jnp.zeros(CAPACITY, jnp.int32)
+    candidate = Candidate(Tree(words, words), jnp.zeros((CAPACITY, constants), dtype), zeros)
     nothing = jnp.full(CAPACITY, jnp.inf, dtype)
-    return Archive(Scored(candidate, nothing, nothing, nothing), count, count)
+    return Archive(Scored(candidate, nothing, nothing, nothing), zeros, zeros)
 
 
 def vacated(entries: Scored) -> Scored:
-    """The same places, all marked as empty."""
-    nothing = entries.loss + float("inf")
-    return entries._replace(loss=nothing, misfit=nothing)
+    """The same places, all marked as empty. On the host this compiles and copies nothing."""
+    nothing = np.full(entries.loss.shape, np.inf, entries.loss.dtype)
+    return entries._replace(loss=nothing, misfit=nothing)  # type: ignore[arg-type]
 
 
-def lag_behind(rivals: Scored, scored: Scored) -> Array:
-    """How many rivals beat each candidate at no greater cost; infinitely many if it failed."""
-    beaten = (rivals.cost[:, None] <= scored.cost) & (rivals.score[:, None] < scored.score)
-    return jnp.where(scored.score < jnp.inf, jnp.sum(beaten, 0, dtype=jnp.int32), jnp.inf)
+def dominance_count(rivals: Scored, scored: Scored) -> Array:
+    """How many rivals dominate each candidate; infinitely many if it failed."""
+    dominates = (rivals.cost[:, None] <= scored.cost) & (rivals.score[:, None] < scored.score)
+    return jnp.where(scored.score < jnp.inf, jnp.sum(dominates, 0, dtype=jnp.int32), jnp.inf)
 
 
 def lowest(values: Array, count: int) -> Array:
@@ -65,34 +74,27 @@ def lowest(values: Array, count: int) -> Array:
     return lax.top_k(-jnp.nan_to_num(values.astype(jnp.float32), nan=jnp.inf), count)[1]
 
 
-def leaders(lag: Array, scored: Scored, count: int) -> Array:
-    """The places of those that lag least, and among equals score best."""
-    place = jnp.sum(scored.score[:, None] < scored.score, axis=0, dtype=jnp.int32)
-    return lowest(lag + place / len(place), count)
+def least_dominated(dominance: Array, scored: Scored, count: int) -> Array:
+    """The places of those with the lowest dominance count, and among equals the best score."""
+    rank = jnp.sum(scored.score[:, None] < scored.score, axis=0, dtype=jnp.int32)
+    return lowest(dominance + rank / len(rank), count)
 
 
 def merge(archive: Archive, new: Scored) -> Archive:
-    """Take in new candidates and drop those that lag most.
+    """Take in new candidates and drop those that are most dominated.
 
     Two spellings of one law have the same misfit, so keeping the cheaper of any two that tie does
     the work of an algebraic simplifier.
     """
     both = concatenate([archive.entries, new])
-    here = indices(len(both.cost))
+    places = indices(len(both.cost))
     tied = jnp.abs(both.misfit[:, None] - both.misfit) < SAME_MISFIT
     saving = both.cost - both.cost[:, None]
-    ahead = (saving > 1e-3) | ((saving > -1e-3) & (here[:, None] < here))
-    both = both._replace(misfit=jnp.where((tied & ahead).any(0), jnp.inf, both.misfit))
+    preferred = (saving > SAME_COST) | ((saving > -SAME_COST) & (places[:, None] < places))
+    both = both._replace(misfit=jnp.where((tied & preferred).any(0), jnp.inf, both.misfit))
 
-    lag = lag_behind(both, both)
-    kept = leaders(lag, both, CAPACITY)
-    expanded = jnp.concatenate([archive.expanded, jnp.zeros(len(new.cost), jnp.int32)])
-    return Archive(*gather((both, jnp.minimum(lag, len(here)).astype(jnp.int32), expanded), kept))
-
-
-def parents(archive: Archive, count: int) -> Array:
-    """The entries to edit next: those that lag least and have been edited least."""
-    score = archive.entries.score
-    behind = jnp.log1p(score - score[0])
-    urgency = jnp.log1p(archive.lag) + 2.0 * archive.expanded + 0.1 * behind
-    return lowest(jnp.where(score < jnp.inf, urgency, jnp.inf), count)
+    dominance = dominance_count(both, both)
+    kept = least_dominated(dominance, both, CAPACITY)
+    dominance = jnp.minimum(dominance, len(places)).astype(jnp.int32)
+    times_edited = jnp.concatenate([archive.times_edited, jnp.zeros(len(new.cost), jnp.int32)])
+    return Archive(*gather((both, dominance, times_edited), kept))

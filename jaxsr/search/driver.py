@@ -1,33 +1,29 @@
 """One search on the host: its stages in order, its limits, and its continuation on other data."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Self
 
 import jax
 import numpy as np
 
-from jaxsr.expressions.postfix import Formula, spell, stack
+from jaxsr.expressions.postfix import spell, stack
 from jaxsr.models.blocks import BLOCK, screening_order
 from jaxsr.runtime.compiled import clock
 from jaxsr.runtime.cores import blas_on_one_thread, spread
 from jaxsr.search.archive import Archive, Candidate
 from jaxsr.search.data import Data, noise_weights
 from jaxsr.search.finalists import formula_of, front_of
-from jaxsr.search.lanes import Loop, Watch, posed_on_host
-from jaxsr.search.latent import space as spaces
-from jaxsr.search.paper.space import HeapSpace, space_for
+from jaxsr.search.loop import Context, Loop, Watch, posed_on_host, unwatched
 from jaxsr.search.problem import Problem, pose
-from jaxsr.search.products.driver import generations
-from jaxsr.search.products.regrouping import regroup
+from jaxsr.search.proposer import Refit
+from jaxsr.search.registry import FURTHER_SEARCHES, STARTS, proposers_for
 from jaxsr.search.sampling import joined, missed_rows, sample_rows
-from jaxsr.search.starts.polynomials import polynomials
-from jaxsr.search.starts.templates import stand_ins
+from jaxsr.search.schedule import SCHEDULE, Schedule
+from jaxsr.search.source import Source
+from jaxsr.search.starts.templates import template_starts
 from jaxsr.search.state import State
 from jaxsr.settings import Settings
-
-WIDER_PATIENCE = 1 / 6  # rounds on more rows are dearer, and need only find what the first hid
-MISSED_PATIENCE = 1 / 3  # rows that the answer misses may need a whole new term
-MISSED_PASSES = 3
 
 
 class Search:
@@ -50,23 +46,20 @@ class Search:
         seed: int,
         time_limit: float | None = None,
         max_evaluations: int | None = None,
-        watch: Watch = lambda status: None,
-        refit: Callable[[Formula], Formula] | None = None,
+        watch: Watch = unwatched,
+        refit: Refit | None = None,
+        schedule: Schedule | None = None,
     ) -> None:
-        """`watch` gets a status after each round.
-
-        With `refit`, every proposed tree goes through that before it is scored.
-        """
+        """`watch` gets a status after each round, and `refit` each whole new tree to fit."""
         self.settings = settings
-        self.seed = seed
         self.time_limit = time_limit
         self.max_evaluations = max_evaluations
-        self.watch = watch
-        self.refit = refit
         self.stopped = "converged"
         self.rows_searched = 0
-        self._deadline = np.inf
+        proposers = proposers_for(settings, len(data.X), data.operators)
+        self._context = Context(proposers, settings, schedule or SCHEDULE, seed, watch, refit)
         self._loop: Loop | None = None
+        self._resumed: State | None = None
         self._template_starts: Candidate | None = None
         self._take(data)
 
@@ -94,35 +87,47 @@ class Search:
         """How many structures have been fitted."""
         return int(self._state.evaluations)
 
-    def run(self, guesses: Candidate | None = None, rough: np.ndarray | None = None) -> "Search":
-        """Search the first block of rows, then combinations of the columns, then more rows.
+    def run(
+        self,
+        guesses: Candidate | None = None,
+        rough: np.ndarray | None = None,
+        *,
+        further: bool = True,
+    ) -> Self:
+        """Search the first block of rows, and then, with `further`, `go_further`.
 
         `guesses` compete with the linear starts. Under a linear operator, those starts come from
         `rough` values of the model on each row.
         """
-        with self._running(lambda mapper: self._new_loop(mapper, rough)) as loop:
-            loop.offer(self._operator_starts())
+        with self._running(rough) as loop:
+            self._consult(STARTS, loop)
             loop.offer(guesses)
-            self._rounds(loop, 1.0)
-            self._further_searches(loop)
-            self._more_rows(loop)
-        return self
+            loop.run(patience=1)
+        return self.go_further() if further else self
 
-    def resume(self, state: State, stopped: str) -> "Search":
-        """What `run` does after the first block, which was searched elsewhere and left `state`."""
-        self._adopted = state
+    def resume(self, state: State, stopped: str, *, further: bool = True) -> Self:
+        """Like `run`, where the first block was searched elsewhere and left `state`."""
+        self._resumed = state
         self.stopped = stopped
         self.rows_searched = len(self._first_rows.y)
-        unfinished = len(self.data.y) > BLOCK or generations(state, self._first_rows)
-        if stopped == "converged" and unfinished:
-            with self._running(self._adopting_loop) as loop:
-                self._further_searches(loop)
-                self._more_rows(loop)
+        return self.go_further() if further else self
+
+    def go_further(self) -> Self:
+        """What follows the first block: the further searches that are due, and then more rows."""
+        if self.stopped != "converged":
+            return self
+        rows = self._first_rows
+        entries = self.archive.entries
+        due = (source.is_due(rows, entries, self._context) for source in FURTHER_SEARCHES)
+        if self.rows_searched < len(self.data.y) or any(due):
+            with self._running() as loop:
+                self._consult(FURTHER_SEARCHES, loop)
+                self._widen(loop, self._context.schedule.wider_patience)
         return self
 
     def continue_on(
         self, data: Data, patience: float, *, starts: bool = False, further: bool = False
-    ) -> "Search":
+    ) -> Self:
         """Refit the finalists to `data`, which has the same columns, and go on from them.
 
         `patience` is a share of the settings'; with 0 no round follows the refit. `starts` and
@@ -130,29 +135,30 @@ class Search:
         limit or an interrupt has ended is only refitted.
         """
         self._take(data)
-        with self._running(self._adopting_loop) as loop:
-            if self.stopped == "converged" and (starts or further):
-                self._switch(loop, self._first_rows)
-                if starts:
-                    self._offer_starts(loop)
-                self._rounds(loop, patience)
-                if further:
-                    self._further_searches(loop)
-                self._more_rows(loop, min(patience, WIDER_PATIENCE))
-            else:
-                self._switch(loop, self._sampled_rows)
-                self._rounds(loop, patience)
-                self._missed_rows(loop, patience)
+        with self._running() as loop:
+            from_first_block = loop.going and (starts or further)
+            self._switch(loop, self._first_rows if from_first_block else self._sampled_rows)
+            if starts and loop.going:
+                own = template_starts(self._first_rows, self.settings, self._context.seed)
+                loop.offer(own or loop.starts())
+                self._consult(STARTS, loop)
+            loop.run(patience)
+            if further:
+                self._consult(FURTHER_SEARCHES, loop)
+            self._widen(loop, min(patience, self._context.schedule.wider_patience))
         return self
 
     def _take(self, data: Data) -> None:
         self.data = data
         # A linear operator ties its rows together, so they cannot be sampled.
-        self._sample = None if data.mixing else sample_rows(data.X, self.seed)
+        self._sample = None if data.mixing else sample_rows(data.X, self._context.seed)
 
     @property
     def _state(self) -> State:
-        return self._adopted if self._loop is None else self._loop.state
+        state = self._resumed if self._loop is None else self._loop.state
+        if state is None:
+            raise RuntimeError("the search has not been run")
+        return state
 
     @property
     def _sampled_rows(self) -> Data:
@@ -166,34 +172,34 @@ class Search:
         return self.data.rows(self._sample[:BLOCK])
 
     @contextmanager
-    def _running(self, build: Callable[[Callable[..., object]], Loop]) -> Iterator[Loop]:
-        """The loop on this search's cores, built and put on the clock if it is new."""
-        with spread() as mapper:
+    def _running(self, rough: np.ndarray | None = None) -> Iterator[Loop]:
+        """The loop on this search's cores. The time limit runs from when it is first built."""
+        with spread() as self._context.mapper:
             if self._loop is None:
-                self._loop = build(mapper)
-                self._loop.refit = self.refit
-                self._deadline = clock() + (np.inf if self.time_limit is None else self.time_limit)
-            self._loop.mapper = mapper
+                self._loop = self._new_loop(rough)
+                seconds = np.inf if self.time_limit is None else self.time_limit
+                self._context.deadline = clock() + seconds
+            loop = self._loop
             try:
                 with blas_on_one_thread():
-                    yield self._loop
+                    yield loop
             except KeyboardInterrupt:
-                self.stopped = "interrupted"
+                loop.stopped = "interrupted"
+            self.stopped = loop.stopped
 
-    def _new_loop(self, mapper: Callable[..., object], rough: np.ndarray | None = None) -> Loop:
-        first, settings = self._first_rows, self.settings
-        starts = self._template_starts = first.outer and stand_ins(first, settings, self.seed)
+    def _new_loop(self, rough: np.ndarray | None) -> Loop:
+        rows = self._first_rows
+        seed = self._context.seed
+        self.rows_searched = len(rows.y)
+        self._template_starts = template_starts(rows, self.settings, seed)
         as_table = None
         if rough is not None and np.isfinite(rough).all():
-            table = first._replace(y=rough, mixing=None, outer=None)
-            as_table = pose(table.rows(screening_order(table.X, self.seed, BLOCK)), settings)
-        self.rows_searched = len(first.y)
-        space = _space_of(first, settings)
-        return Loop(self._posed(first), space, settings, self.seed, mapper, starts, as_table)
-
-    def _adopting_loop(self, mapper: Callable[..., object]) -> Loop:
-        loop = self._new_loop(mapper)
-        loop.state = self._adopted
+            table = rows._replace(y=rough, mixing=None, outer=None)
+            as_table = pose(table.rows(screening_order(table.X, seed, BLOCK)), self.settings)
+        loop = Loop(self._posed(rows), self._context, self._template_starts, as_table)
+        if self._resumed is not None:
+            loop.state = self._resumed
+            loop.stopped = self.stopped
         return loop
 
     def _posed(self, rows: Data) -> Problem:
@@ -203,63 +209,40 @@ class Search:
         loop.switch(self._posed(rows))
         self.rows_searched = len(rows.y)
 
-    def _operator_starts(self) -> Candidate | None:
-        if self.data.mixing and self.settings.linear_starts and not self.data.outer:
-            return polynomials(self.data, self.settings)
-        return None
+    def _consult(self, sources: Sequence[Source], loop: Loop) -> None:
+        """Run each of the sources that is due, until a limit is reached."""
+        rows = self._first_rows
+        for source in sources:
+            if loop.going and source.is_due(rows, loop.entries, self._context):
+                source.run(rows, loop)
 
-    def _offer_starts(self, loop: Loop) -> None:
-        first = self._first_rows
-        loop.offer(stand_ins(first, self.settings, self.seed) if first.outer else loop.starts())
-        loop.offer(self._operator_starts())
-
-    def _rounds(self, loop: Loop, patience: float) -> None:
-        if self.stopped == "converged":
-            self.stopped = loop.run(patience * self.settings.patience, self._deadline, self.watch)
-
-    def _further_searches(self, loop: Loop) -> None:
-        data, settings = self.data, self.settings
-        plain = data.outer is None and data.mixing is None and settings.space is None
-        wanted = settings.edit_lanes and settings.linear_starts and {"+", "/"} <= {*data.operators}
-        if self.stopped == "converged" and plain and wanted:
-            self.stopped = regroup(loop, self._first_rows, self.seed, self._deadline, self.watch)
-
-    def _more_rows(self, loop: Loop, patience: float = WIDER_PATIENCE) -> None:
-        """Go on from the first block to the whole sample, and to the rows that it lacks."""
-        if self.stopped != "converged" or self._sample is None:
+    def _widen(self, loop: Loop, patience: float) -> None:
+        """Go on from the first block to the whole sample, and then to the rows that it lacks."""
+        if not loop.going or self._sample is None:
             return
         if len(self._sample) > self.rows_searched:
             self._switch(loop, self._sampled_rows)
-            self._rounds(loop, patience)
-        self._missed_rows(loop, patience)
+            loop.run(patience)
+        if patience and len(self._sample) < len(self.data.y):
+            self._join_missed_rows(loop, self._sample)
 
-    def _missed_rows(self, loop: Loop, patience: float) -> None:
+    def _join_missed_rows(self, loop: Loop, sample: np.ndarray) -> None:
         """Let the rows that the leader misses join the sample, while that changes the leader."""
         data = self.data
-        if self._sample is None or len(self._sample) == len(data.y) or not patience:
-            return
-        for _ in range(MISSED_PASSES):
-            if self.stopped != "converged":
-                return
-            before = self.archive.entries
-            predicted = data.predict(formula_of(before, 0))
-            weights = noise_weights(data._replace(y=np.nan_to_num(predicted)))[
-                before.candidate.noise[0]
-            ]
-            size = np.abs(weights * data.y)[self._sample].mean()
-            missed = missed_rows(weights * (predicted - data.y), size, self._sample)
+        schedule = self._context.schedule
+        for _ in range(schedule.missed_passes):
+            entries = loop.entries
+            leader = formula_of(entries, 0)
+            predicted = data.predict(leader)
+            expected = data._replace(y=np.nan_to_num(predicted))
+            weights = noise_weights(expected)[entries.candidate.noise[0]]
+            size = np.abs(weights[sample] * data.y[sample]).mean()
+            missed = missed_rows(weights * (predicted - data.y), size, sample)
             if not len(missed):
                 return
-            self._sample = joined(self._sample, missed)
+            self._sample = sample = joined(sample, missed)
             self._switch(loop, self._sampled_rows)
-            self._rounds(loop, MISSED_PATIENCE)
-            trees = formula_of(before, 0).tree, formula_of(self.archive.entries, 0).tree
-            if np.array_equal(*trees):
-                return  # they are outliers, or beyond the search
-
-
-def _space_of(data: Data, settings: Settings) -> spaces.Space | HeapSpace:
-    """The latent space that the settings ask for."""
-    if settings.space is None:
-        return spaces.load()
-    return space_for(settings.space, len(data.X), data.operators)
+            loop.run(schedule.missed_patience)
+            # If the leader stays, the rows are outliers or beyond the search.
+            if not loop.going or np.array_equal(leader.tree, formula_of(loop.entries, 0).tree):
+                return

@@ -12,24 +12,28 @@ from jaxsr.fit.levenberg import Effort, fit
 from jaxsr.models.linearisation import prepare
 from jaxsr.runtime.kernels import kernel
 from jaxsr.search.admissible import admissible
-from jaxsr.search.archive import Candidate, Scored, lag_behind, leaders
+from jaxsr.search.archive import Candidate, Scored, dominance_count, least_dominated
 from jaxsr.search.misfit import misfit
 from jaxsr.search.prior import cost
 from jaxsr.search.problem import Task
 from jaxsr.settings import Settings
 
-BATCH = 192
-SURVIVORS = 32
+BATCH = 192  # candidates in a lane
+SURVIVORS = 32  # of them, the least dominated, which alone are tested for admissibility
 
 
 class Batch(NamedTuple):
+    """Candidates to fit, padded to one size."""
+
     candidate: Candidate
     wanted: Bool[Array, " batch"]  # the others are padding or duplicates, and are not fitted
     counted: Bool[Array, " batch"]  # as an evaluation; a second start of one structure is not
-    key: UInt32[Array, " batch"]
+    key: UInt32[Array, " batch"]  # a hash that duplicates share
 
 
 class Outcome(NamedTuple):
+    """A screened batch: its best candidates, and the scores of all."""
+
     survivors: Scored
     score: Float[Array, " batch"]  # NaN where nothing was fitted
 
@@ -40,10 +44,10 @@ def screen(task: Task, batch: Batch, rivals: Scored, effort: Effort, settings: S
     native = task.native(settings)
     fit_all = kernel(partial(_fit_all, settings=settings), native)
     scored = fit_all(task, batch.candidate, batch.wanted, rivals.loss, rivals.cost, effort)
-    kept = leaders(lag_behind(rivals, scored) + lag_behind(scored, scored), scored, SURVIVORS)
-    survivors = kernel(partial(_admit, parallel=settings.parallel), native)(
-        task, gather(scored, kept)
-    )
+    dominance = dominance_count(rivals, scored) + dominance_count(scored, scored)
+    kept = least_dominated(dominance, scored, SURVIVORS)
+    reject = kernel(partial(_reject_inadmissible, parallel=settings.parallel), native)
+    survivors = reject(task, gather(scored, kept))
     score = scored.score.at[kept].set(survivors.score)
     return Outcome(survivors, jnp.where(batch.wanted, score, jnp.nan))
 
@@ -57,18 +61,18 @@ def _fit_all(
     effort: Effort,
     settings: Settings,
 ) -> Scored:
-    objective, evidence = task.objective, task.evidence
+    """Fit and score the wanted candidates. `losses` and `costs` are their rivals'."""
+    objective = task.objective
+    evidence = task.evidence
 
     def fit_one(candidate: Candidate) -> Scored:
         tree, constants, noise = candidate
         program = prepare(tree, objective.reserved)
 
         def price(constants: Array) -> Array:
-            return (
-                cost(evidence, tree, program.links, constants)
-                if settings.parsimony
-                else 0 * evidence.rows
-            )
+            if not settings.parsimony:
+                return 0 * evidence.rows
+            return cost(evidence, tree, program.links, constants)
 
         goal = jnp.min(jnp.where(costs <= price(constants), losses, jnp.inf))
         constants, loss, _ = fit(objective, program, constants, noise, effort, goal)
@@ -83,7 +87,9 @@ def _fit_all(
     )
 
 
-def _admit(task: Task, scored: Scored, parallel: bool) -> Scored:
+def _reject_inadmissible(task: Task, scored: Scored, parallel: bool) -> Scored:
+    """Mark as failed those that are undefined somewhere, have a pole or lack a shape."""
+
     def passes(entry: Scored) -> Array:
         test = partial(admissible, task.domain, task.objective, *entry.candidate[:2])
         return lax.cond(entry.score < jnp.inf, test, lambda: jnp.array(False))

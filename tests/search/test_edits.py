@@ -92,4 +92,4 @@ def test_the_archive_keeps_the_cheaper_of_two_equal_fits_and_the_best_of_each_co
     candidates = jax.tree.map(lambda part: part[:5], archive.entries.candidate)
     merged = jax.jit(merge)(archive, Scored(candidates, misfit, misfit, cost))
     assert merged.entries.score[:5].tolist() == [-250, -80, -15, -13, np.inf]
-    assert merged.lag[:4].tolist() == [0, 0, 0, 1]
+    assert merged.dominance[:4].tolist() == [0, 0, 0, 1]

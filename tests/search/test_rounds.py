@@ -15,8 +15,8 @@ from jaxsr.models.blocks import BLOCK
 from jaxsr.search import rounds
 from jaxsr.search.data import Data
 from jaxsr.search.driver import Search
-from jaxsr.search.latent import space
 from jaxsr.search.problem import pose
+from jaxsr.search.registry import proposers_for
 from jaxsr.settings import Settings
 from tests.support import noisy
 
@@ -26,10 +26,12 @@ KEY = np.array([0, 0], np.uint32)
 
 
 def search(problem, settings, count):
-    def step(state, _):
-        return rounds.step(problem, space.load(), state, settings), None
+    proposers = proposers_for(settings)
 
-    return lax.scan(step, rounds.init(problem, space.load(), KEY, settings), length=count)[0]
+    def step(state, _):
+        return rounds.step(problem, proposers, state, rounds.traced(settings))[0], None
+
+    return lax.scan(step, rounds.init(problem, proposers, KEY, settings), length=count)[0]
 
 
 def best(state):

@@ -34,9 +34,9 @@ CHILDREN = 96
 
 
 def children(
-    problem: Problem, parent: Candidate, key: Array, adventure: Array, native: bool
+    problem: Problem, parent: Candidate, key: Array, exploration: Array, native: bool
 ) -> tuple[Candidate, Float[Array, " children"]]:
-    """The most promising children and their priorities. `adventure` shakes up the ranking."""
+    """The most promising children and their priorities. `exploration` shakes up the ranking."""
     objective = problem.task.objective
     program = kernel(partial(prepare, every_adjoint=True), native)(parent.tree, objective.reserved)
     draws = jax.random.uniform(key, (4, library.CAPACITY), parent.constants.dtype, 1e-9)
@@ -45,14 +45,14 @@ def children(
     sites, usable = draw_sites(program, gumbel[0])
     terms = draw_terms(problem, program, parent, gumbel[1], gumbel[2])
     gain = gains(objective, program, parent, sites, (terms.tree, terms.constants), native)
-    shaken = terms.cost - adventure * gumbel[3, : len(terms.cost)]
+    shaken = terms.cost - exploration * gumbel[3, : len(terms.cost)]
     reach = gather(problem.task.domain.reach, gather(program.links.owner, sites.node))
     usable = usable[:, None] & (reach[:, terms.columns] | (terms.columns < 0)).all(axis=2)
     picks = pick(problem, gain, sites, usable, shaken)
-    moves = kernel(list_moves, native)(
+    listed, undo = kernel(list_moves, native)(
         problem, program, parent, terms, picks, draws[0, -4 * WILD :]
     )
-    moves, undo = gather(moves[0], lowest(moves[0].priority, CHILDREN)), moves[1]
+    moves = gather(listed, lowest(listed.priority, CHILDREN))
     return kernel(_apply, native)(problem, program, parent, terms, moves, undo)
 
 

@@ -184,6 +184,7 @@ def _mixed_gains(
         known, directions, G = kernel(sweep, native)(
             objective, program, parent, sites, terms, block
         )
+        assert objective.mixing is not None
         matrix = take(objective.mixing, block)
         segments, residuals, points = matrix.shape
         matrix *= take(take(objective.weights, parent.noise), block).reshape(segments, -1, 1)

@@ -9,12 +9,13 @@ import numpy as np
 
 from jaxsr.expressions.operators import CONSTANT, COST, DIVIDE, VARIABLE
 from jaxsr.expressions.postfix import Tree, compute, spell, stack
+from jaxsr.search.prior import PRIOR
 
 NODES = 12
 CAPACITY = 2048
 # About what each node adds to a tree's cost, for ranking terms before any is fitted.
 PRICES = COST.copy()
-PRICES[[CONSTANT, VARIABLE]] += 7, 1
+PRICES[[CONSTANT, VARIABLE]] += PRIOR.term_constant, PRIOR.term_column
 
 
 class Terms(NamedTuple):

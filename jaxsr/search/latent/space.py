@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
+from jaxsr.runtime.cores import host
+
 SHIPPED = Path(__file__).with_name("weights.safetensors")
 
 
@@ -47,5 +49,5 @@ def load(path: Path = SHIPPED) -> Space:
     }
     pool = [arrays.pop(name) for name in Space._fields[1:]]
     weights = {name.removeprefix("parameters/"): array for name, array in arrays.items()}
-    with jax.ensure_compile_time_eval(), jax.default_device(jax.local_devices(backend="cpu")[0]):
+    with jax.ensure_compile_time_eval(), jax.default_device(host()):
         return jax.device_put(Space(weights, *pool))

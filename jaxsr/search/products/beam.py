@@ -12,16 +12,16 @@ import numpy as np
 
 from jaxsr.expressions.postfix import Formula, stack
 from jaxsr.runtime.compiled import stage
+from jaxsr.search.prior import PRIOR
 from jaxsr.search.products.fits import BATCH, LEAVES, WIDTH, Starts, fit_skeletons
 from jaxsr.search.products.population import Model, Population
 from jaxsr.search.products.rounding import cost_of
 from jaxsr.search.products.skeletons import NEW, Child, Term, children, finished
 from jaxsr.search.products.table import Table
+from jaxsr.search.schedule import Schedule
 
 OFFERED = 24  # of the best rounded models
 PARENTS = 2  # from each population
-SCALE_COST, LEAF_COST = 6.0, 10.0  # with rounded exponents; with free ones, and 1 more for each
-SETTLED, OVERFIT = 3, 1.4  # generations, and the ratio of losses that noise alone can explain
 REACH = 8.0  # how far behind the rounded models a fit may be, and still be rounded
 
 
@@ -60,13 +60,15 @@ class Beam:
         self.leaders.append(next(iter(self.rounded.models), None))
         return [f for key in new for f in self.table.formulas(*self.rounded.models[key][:2])]
 
-    @property
-    def settled(self) -> bool:
+    def is_settled(self, schedule: Schedule) -> bool:
         """Whether one rounded model keeps the lead, and free exponents fit hardly better."""
-        if len(self.leaders) <= SETTLED or self.leaders[-1] != self.leaders[-1 - SETTLED]:
+        if (
+            len(self.leaders) <= schedule.settled_generations
+            or self.leaders[-1] != self.leaders[-1 - schedule.settled_generations]
+        ):
             return False
         best = self.rounded.models.get(self.leaders[-1])
-        return best is None or best.loss < OVERFIT * self.loose.front[1].min()
+        return best is None or best.loss < schedule.settled_loss_ratio * self.loose.front[1].min()
 
     def _starts(self, parent: Model, known: np.ndarray) -> tuple[list[Child], np.ndarray]:
         """The children, once for each start, and their leaves."""
@@ -93,9 +95,12 @@ class Beam:
 
     def _fit(self, kids: list[Child], leaves: np.ndarray) -> None:
         count, own = np.array([(len(kid.origins), kid.cost) for kid in kids]).T
-        used, cost = np.arange(LEAVES) < count[:, None], own + count * (LEAF_COST + self.columns)
+        used, cost = (
+            np.arange(LEAVES) < count[:, None],
+            own + count * (PRIOR.free_product + self.columns),
+        )
         goal = self.loose.least_loss(cost)
-        reach = self.rounded.least_loss(own + 2 * SCALE_COST * count, REACH)
+        reach = self.rounded.least_loss(own + 2 * PRIOR.rounded_product * count, REACH)
         salt = self.rng.integers(2**30, size=len(kids), dtype="i4")
         numbers: Any = (*(part.astype("f4") for part in (leaves, goal, reach)), salt)
         starts = Starts(stack([kid.tree for kid in kids]), *numbers)
@@ -104,7 +109,9 @@ class Beam:
         for k in np.flatnonzero(loss < 3 * goal):
             key: Any = kids[k].nodes, np.sum(loose[k, used[k], 0] < 0)
             self.loose.add(key, Model(kids[k], loose[k], float(loss[k]), cost[k]))
-        cost = own + np.sum(SCALE_COST + cost_of(rounded[..., 1:]).sum(axis=2), axis=1, where=used)
+        cost = own + np.sum(
+            PRIOR.rounded_product + cost_of(rounded[..., 1:]).sum(axis=2), axis=1, where=used
+        )
         for k in np.flatnonzero(final < np.inf):
             key = kids[k].nodes, *sorted(map(bytes, rounded[k, used[k], 1:] + 0))
             self.rounded.add(key, Model(kids[k], rounded[k], float(final[k]), cost[k]))

@@ -1,67 +1,69 @@
-"""Further searches, over combinations of the columns, for when the first leaves doubt."""
+"""Further searches over combinations of the columns, for when the leader is long or poor."""
 
-import jax
 import numpy as np
 
 from jaxsr.expressions.operators import VARIABLE
 from jaxsr.expressions.postfix import Formula, pack, rewrite
+from jaxsr.search.archive import Scored
 from jaxsr.search.data import Data
-from jaxsr.search.finalists import as_candidates, formula_of, front_of, rows_of
-from jaxsr.search.lanes import Loop, Watch, posed_on_host
-from jaxsr.search.products.driver import generations, is_poor, search_products
+from jaxsr.search.finalists import as_candidates, formula_at, formula_of, front_of
+from jaxsr.search.loop import Context, Loop
 from jaxsr.search.products.groups import Column, power_group, sums
-from jaxsr.search.rounds import PROGRESS
+from jaxsr.search.products.source import Products, generations, is_poor
+from jaxsr.search.source import Source
 
-LONG = 4  # generations of the beam that a long answer calls for
-MUCH_WORSE = 9.0  # a ratio of losses
-
-
-def regroup(search: Loop, data: Data, seed: int, deadline: float, watch: Watch) -> str:
-    """Try one group inside any function, then several in a skeleton, then sums of columns."""
-    stopped, until = "converged", (seed, deadline, watch)
-    if generations(search.state, data) >= LONG or is_poor(search.state, data):
-        answer = formula_of(search.state.archive.entries, 0)
-        stopped = _beside(search, data, power_group(data.X, data.y, answer), False, *until)
-    if stopped == "converged":
-        stopped = search_products(search, data, *until)
-    if stopped == "converged" and generations(search.state, data):
-        answer = formula_of(search.state.archive.entries, 0)
-        stopped = _beside(search, data, sums(data.X, data.y, answer), True, *until)
-    return stopped
+LARGEST_VALUE = 1e100  # in a combined column, whose square must still be finite
 
 
-def _beside(
-    search: Loop,
-    data: Data,
-    columns: list[Column] | None,
-    products: bool,
-    seed: int,
-    deadline: float,
-    watch: Watch,
-) -> str:
-    """Search over other columns, and let what that finds compete."""
+class OneGroup(Source):
+    """A search over the two products P and u that best make the target `P * h(u)`."""
+
+    def is_due(self, rows: Data, entries: Scored, context: Context) -> bool:
+        count = generations(rows, entries, context)
+        long = count >= context.schedule.group_generations
+        return long or (count > 0 and is_poor(rows, entries, context))
+
+    def run(self, rows: Data, loop: Loop) -> None:
+        columns = power_group(rows.X, rows.y, formula_of(loop.entries, 0))
+        _search_over(columns, rows, loop, with_products=False)
+
+
+class Sums(Source):
+    """A search with the sum or the difference of two columns in place of both."""
+
+    def is_due(self, rows: Data, entries: Scored, context: Context) -> bool:
+        return generations(rows, entries, context) > 0
+
+    def run(self, rows: Data, loop: Loop) -> None:
+        columns = sums(rows.X, rows.y, formula_of(loop.entries, 0))
+        _search_over(columns, rows, loop, with_products=True)
+
+
+def _search_over(columns: list[Column] | None, rows: Data, loop: Loop, with_products: bool) -> None:
+    """Search over those columns in a loop of their own, and offer its front to `loop`."""
     if not columns:
-        return "converged"
-    settings, entries = search.settings, jax.device_get(search.state.archive.entries)
-    X = np.array([Formula(pack(column), np.empty(0))(data.X, len(data.y)) for column in columns])
-    if not np.all(np.abs(X) < 1e100):
-        return "converged"
-    data = data._replace(X=X, units=None, shapes=None)
-    problem = posed_on_host(data, settings, search.left, None)
-    side = Loop(problem, search.space, settings, seed, search.mapper)
-    stopped = side.run(settings.patience, deadline, lambda status: None)
-    close = np.asarray(side.state.archive.entries.loss)[0] < MUCH_WORSE * entries.loss[0]
-    if stopped == "converged" and products and close:
-        stopped = search_products(side, data, seed, deadline, lambda status: None)
+        return
+    X = np.array([Formula(pack(column), np.empty(0))(rows.X, len(rows.y)) for column in columns])
+    if not np.all(np.abs(X) < LARGEST_VALUE):
+        return
+    schedule = loop.context.schedule
+    before = loop.entries
+    regrouped = rows._replace(X=X, units=None, shapes=None)
+    side = loop.beside(regrouped)
+    side.run(patience=1)
+    hopeful = side.entries.loss[0] < schedule.hopeless_loss_ratio * before.loss[0]
+    if side.going and with_products and hopeful:
+        products = Products()
+        if products.is_due(regrouped, side.entries, side.context):
+            products.run(regrouped, side)
+
     front = front_of(side.state.archive, side.simplest)
-    found = [
-        _substituted(Formula(*rows_of(front, k)[:2]), columns) for k in range(len(front.noise))
-    ]
-    search.offer(as_candidates(found, front.noise[0], settings))
-    search.count(side.state.evaluations)
-    if stopped == "converged" and float(search.state.best) < entries.score[0] - PROGRESS:
-        return search.run(settings.patience / 2, deadline, watch)
-    return stopped
+    found = [_substituted(formula_at(front, k), columns) for k in range(len(front.noise))]
+    loop.offer(as_candidates(found, front.noise[0], loop.context.settings))
+    loop.count(int(side.state.evaluations))
+    loop.stopped = side.stopped
+    if loop.gained_on(float(before.score[0])):
+        loop.run(schedule.regrouped_patience)
 
 
 def _substituted(formula: Formula, columns: list[Column]) -> Formula:

@@ -13,9 +13,9 @@ from jaxtyping import Bool, Float
 from jaxsr.expressions.loops import indices, take
 from jaxsr.expressions.traits import mix
 from jaxsr.models.linearisation import finite, solve
+from jaxsr.search.prior import PRIOR
 
-# Each exponent with about what it adds to a formula's cost.
-_COSTS = {0: 0, 1: 4, 2: 5.5, 0.5: 7.5, 3: 7, 4: 8, 1.5: 8.5, 5: 12, 6: 12}
+_COSTS = dict(PRIOR.product_exponents)
 GRID = np.array(sorted({*_COSTS, *(-e for e in _COSTS)}), np.float32)
 COSTS = np.array([_COSTS[abs(e)] for e in GRID.tolist()], np.float32)
 SPREAD = 3.0  # of an exponent that the data says nothing of
