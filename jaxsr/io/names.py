@@ -11,6 +11,7 @@ from jaxsr.expressions.operators import SEARCHABLE
 # Names that a formula, or SymPy's parser on its behalf, has to be able to call.
 _CALLED = {*SEARCHABLE, "Float", "Integer", "Symbol"} - {"power", "pow"}
 _UNIT = re.compile(r"\s*[(\[]((?:[^()\[\]]|\([^()]*\))*)[)\]]\s*$")
+_BRACKETS = str.maketrans("\uff08\uff09\uff3b\uff3d", "()[]")  # as East Asian keyboards type them
 
 
 def symbols(headers: Iterable[str]) -> dict[str, str]:
@@ -60,12 +61,12 @@ def matches(name: str, headers: Collection[str]) -> list[str]:
 
 def unit_in(header: str) -> str | None:
     """What a header has in its last brackets."""
-    return found[1] if (found := _UNIT.search(header)) else None
+    return found[1] if (found := _UNIT.search(header.translate(_BRACKETS))) else None
 
 
 def without_unit(header: str) -> str:
     """A header up to its last brackets."""
-    return _UNIT.sub("", header) or header
+    return _UNIT.sub("", header.translate(_BRACKETS)) or header
 
 
 def _folded(text: str) -> str:

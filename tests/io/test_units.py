@@ -101,6 +101,7 @@ def test_degrees_cancel_between_a_temperature_and_its_rate():
         ("S (mmol/L)", "S (umol/L)", 0.002),
         ("S (mmol/L)", "s [µM]", 0.002),
         ("S (mmol/L)", "S (mmol/l)", 2),
+        ("S (mmol/L)", "S \uff08uM\uff09", 0.002),
         ("S (mmol/L)", "S", 2),
         ("S", "S (uM)", 2),
         ("P (kPa)", "P (MPa)", 2000),
