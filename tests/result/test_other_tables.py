@@ -77,7 +77,7 @@ def test_a_simulation_converts_times_starts_and_inputs(tank):
 
 
 def test_an_input_that_the_fit_held_is_held_in_a_new_table():
-    table = {"t": [0, 0.2, 0.4, 0.6], "C": [1.0, None, None, None], "F": [5, 7, 6, 5.5]}
+    table = {"t": [0, 0.2, 0.4, 0.6], "C": [1.0, None, None, None], "F": [5, 5.5, 6, 6.5]}
     held = jaxsr.load(SAVED / "runs-v2.json")
     state = [1.0]
     for flow in table["F"][:-1]:
