@@ -1,5 +1,8 @@
 """`JAX_PLATFORMS` without the processor."""
 
+from glob import glob
+
+import jax
 import pytest
 
 from jaxsr.runtime.platforms import with_processor
@@ -12,6 +15,7 @@ for call in (
     lambda: jaxsr.discover(table, "y"),
     lambda: jaxsr.discover(table, "y", formula="a*x/(b + x)"),
     lambda: jaxsr.discover_ode(table, time="x"),
+    lambda: jaxsr.discover_batch([table], "y"),
 ):
     try:
         call()
@@ -32,4 +36,15 @@ def test_the_library_says_what_to_set_and_sets_nothing(python):
     done = python(LIBRARY, JAX_PLATFORMS="cuda")
     assert done.returncode == 0, done.stderr
     lines = done.stdout.splitlines()
-    assert [line.split()[-1] for line in lines] == ["JAX_PLATFORMS=cuda,cpu"] * 3
+    assert [line.split()[-1] for line in lines] == ["JAX_PLATFORMS=cuda,cpu"] * 4
+
+
+def test_the_command_adds_the_processor(python, tmp_path):
+    if jax.default_backend() == "cpu" and glob("/dev/nvidia*"):
+        pytest.skip("JAX would try to start the GPU, and has no plugin for it")
+    table = tmp_path / "table.csv"
+    table.write_text("x,y\n" + "".join(f"{x},{6 * x / (2 + x)}\n" for x in range(1, 9)))
+    arguments = "fit", table, "--target", "y", "--formula", "a*x/(b + x)", "--no-certify"
+    done = python("import jaxsr.cli; exit(jaxsr.cli.run())", *arguments, JAX_PLATFORMS="cuda")
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("y = 6")
