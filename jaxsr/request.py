@@ -13,7 +13,7 @@ from jaxsr.io.columns import Table, as_table, columns_of
 from jaxsr.io.experiments import Experiments, select_runs
 from jaxsr.io.names import listed, unused
 from jaxsr.io.selection import Selection, read_shapes, select
-from jaxsr.io.units import read_units
+from jaxsr.io.units import read_units, unit_texts
 from jaxsr.options import Bounds, GivenBounds, Options, bounds_of, checked
 from jaxsr.result.result import Result
 
@@ -21,7 +21,7 @@ TableLike = object  # any library's data frame, a mapping of names to columns, a
 Target = str | Sequence[str] | ArrayLike
 Sigma = str | ArrayLike | Mapping[str, str | ArrayLike] | None
 Guess = str | Mapping[str, str] | Result
-Guesses = Guess | Sequence[Guess] | None
+Guesses = Guess | list[Guess] | tuple[Guess, ...] | None
 Shapes = Mapping[str, bool | str | Sequence[str]]
 
 
@@ -61,6 +61,7 @@ class TableRequest(_Common):
                 replace(
                     one,
                     units=read_units(self.units, [one.target, *one.symbols], columns),
+                    unit_texts=unit_texts(self.units, [one.target, *one.symbols], columns),
                     shapes=read_shapes(self.shapes, list(one.symbols)),
                     guesses=self.guesses,
                     relative=self.relative_sigma,

@@ -3,18 +3,22 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxsr.batch.jobs import Outcome
-from jaxsr.batch.stream import stream
+from jaxsr.batch.stream import Finished, stream
 from jaxsr.errors import InputError
 from jaxsr.io.columns import as_table, labels
 from jaxsr.io.names import find
 from jaxsr.progress import display
-from jaxsr.request import request_of
+from jaxsr.request import TableLike, Target, request_of
 from jaxsr.result.result import Result
+
+if TYPE_CHECKING:
+    import jax
+    import pandas as pd
 
 
 class Batch(list[Outcome]):
@@ -24,7 +28,7 @@ class Batch(list[Outcome]):
         super().__init__(outcomes)
         self.names = list(names)
 
-    def table(self) -> Any:
+    def table(self) -> "pd.DataFrame":
         """A pandas frame with a row for each data set."""
         import pandas as pd
 
@@ -32,14 +36,14 @@ class Batch(list[Outcome]):
 
 
 def discover_batch(
-    tables: Any,
-    target: Any = None,
+    tables: Iterable[TableLike] | TableLike,
+    target: Target | None = None,
     *,
     group: str | None = None,
     shared: bool = False,
     checkpoint: str | Path | None = None,
     executor: Executor | None = None,
-    devices: Sequence[Any] | None = None,
+    devices: "Sequence[jax.Device] | None" = None,
     progress: bool | None = None,
     **keywords: Any,
 ) -> Batch:
@@ -58,21 +62,20 @@ def discover_batch(
     ends = each_outcome(
         tables, target, group, shared, checkpoint, executor, devices, progress, keywords
     )
-    ordered = sorted(ends, key=lambda end: end[0])
-    return Batch((end[2] for end in ordered), (end[1] for end in ordered))
+    return _in_order(ends)
 
 
 def each_outcome(
-    tables: Any,
-    target: Any,
+    tables: Iterable[TableLike] | TableLike,
+    target: Target | None,
     group: str | None,
     shared: bool,
     checkpoint: str | Path | None,
     executor: Executor | None,
-    devices: Sequence[Any] | None,
+    devices: "Sequence[jax.Device] | None",
     progress: bool | None,
     keywords: dict[str, Any],
-) -> Iterator[tuple[int, str, Outcome]]:
+) -> Iterator[Finished]:
     """Places, names and outcomes as they end, for a caller that need not keep them."""
     if (target is None) == ("time" not in keywords):
         raise InputError("give a target for tables, or time= for runs")
@@ -84,9 +87,8 @@ def each_outcome(
         if shared:
             from jaxsr.batch.shared import shared_law
 
-            def run(some: Sequence[Any], how: dict[str, Any]) -> list[Outcome]:
-                ends = stream(_named(some, None), how, executor, devices)
-                return [end[2] for end in sorted(ends, key=lambda end: end[0])]
+            def run(some: Sequence[TableLike], how: dict[str, Any]) -> Batch:
+                return _in_order(stream(_named(some, None), how, executor, devices))
 
             if keywords.get("formula") is not None:
                 raise InputError("a formula is shared already; leave out shared")
@@ -112,6 +114,7 @@ def summary_row(name: str, outcome: Outcome) -> dict[str, Any]:
         "mae": outcome.mae,
         "certificate": outcome.certificate.status,
         "rivals": len(outcome.rivals),
+        "outliers": len(outcome.quality.outliers),
     }
     for (constant, value), std in zip(
         outcome.constants.items(), outcome.law.uncertainty.std, strict=True
@@ -121,10 +124,17 @@ def summary_row(name: str, outcome: Outcome) -> dict[str, Any]:
     return row
 
 
-def _named(tables: Any, group: str | None) -> Iterable[tuple[str, Any]]:
+def _in_order(ends: Iterable[Finished]) -> Batch:
+    ordered = sorted(ends, key=lambda end: end.place)
+    return Batch((end.outcome for end in ordered), (end.name for end in ordered))
+
+
+def _named(tables: Any, group: str | None) -> Iterable[tuple[str, TableLike]]:
+    """Each data set with its name: its group's label, its key, or else its position."""
     if group is not None:
         columns = as_table(tables, str(group))
-        cells = columns.pop(group := find(str(group), columns))
+        group = find(str(group), columns)
+        cells = columns.pop(group)
         if not len(cells):
             raise InputError("the table has no rows")
         names, places = labels(group, cells, np.arange(len(cells)))

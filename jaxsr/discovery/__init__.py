@@ -1,1 +1,1 @@
-"""The stages between checked input and a result."""
+"""The stages from checked input to a result: search, select and conclude."""

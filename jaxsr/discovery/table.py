@@ -6,8 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from jaxsr.data.dataset import Dataset
-from jaxsr.data.observations import MEASURED, Observations
+from jaxsr.data.observations import MEASURED
 from jaxsr.discovery import guesses, table_fit
 from jaxsr.discovery.conclusion import Equations, Finalist, Fitted, conclude
 from jaxsr.discovery.global_fits import fit_and_prove
@@ -21,8 +20,6 @@ from jaxsr.expressions.tabulation import tabulate
 from jaxsr.expressions.template import Template
 from jaxsr.inference.drift import drift
 from jaxsr.inference.noise_doubt import widened, with_estimated_weights
-from jaxsr.io.names import symbols as symbols_of
-from jaxsr.io.names import unused
 from jaxsr.io.selection import Selection
 from jaxsr.models.likelihood import LeastSquares, Likelihood, likelihood_of
 from jaxsr.models.linear import Linear
@@ -59,7 +56,7 @@ def from_search(
     selected = _selected(table, bounds, options, search)
     counter = selected.drifting_counter() if selected.stopped == "converged" else None
     if counter is not None:
-        wider = _with_counter(table, counter)
+        wider = table.with_counter(counter)
         other = _selected(wider, bounds, options, _search(wider, bounds, options, show))
         other.evaluations += selected.evaluations
         used = len(wider.X) - 1 in other.winner[0].formula.columns
@@ -67,23 +64,6 @@ def from_search(
             note = f"{counter!r} counts the rows, and is in the law because the target drifts."
             return _result(other, options, show, notes=(note,))
     return _result(selected, options, show)
-
-
-def dataset_of(table: Selection) -> Dataset:
-    sigma = table.sigma if isinstance(table.sigma, np.ndarray) else None
-    return Dataset(table.X, Observations.of_cells(table.y, None, table.censored, table.rows, sigma))
-
-
-def _with_counter(table: Selection, name: str) -> Selection:
-    """The table with a column that counts rows as its last feature."""
-    symbol = unused(symbols_of([name])[name], {*table.symbols.values()})
-    return replace(
-        table,
-        symbols=table.symbols | {name: symbol},
-        X=np.vstack([table.X, table.counters[name]]),
-        columns_left_out={h: why for h, why in table.columns_left_out.items() if h != name},
-        units=table.units and table.units | {name: table.units[table.target] ** 0},
-    )
 
 
 def data_of(table: Selection, bounds: Bounds, options: Options) -> Data:
@@ -106,7 +86,7 @@ class SelectedLaw:
         self.table = table
         self.bounds = bounds
         self.data = data_of(table, bounds, options)
-        self.dataset = dataset_of(table)
+        self.dataset = table.dataset
         self.likelihood = _likelihood(table, options)
         self.ranking, self.problem, self.errors, self.stopped = fit
         self.evaluations = evaluations
@@ -218,7 +198,8 @@ def _result(
         cells_read_as_empty=table.empty_cells,
         censored_cells=int(np.count_nonzero(selected.dataset.observations.censored)),
         rows_searched=selected.rows_searched,
-        notes=notes,
+        notes=table.notes + notes,
+        units=table.unit_texts,
     )
     return Result(source, law, quality, alternatives, rows=(table.X, table.y[None]))
 
@@ -243,7 +224,7 @@ def _selected(table: Selection, bounds: Bounds, options: Options, search: Search
         equations = _equations(table, bounds, found)
         return equations.formula, equations.bounds
 
-    fit = table_fit.select(search, dataset_of(table), _likelihood(table, options), whole)
+    fit = table_fit.select(search, table.dataset, _likelihood(table, options), whole)
     selected = SelectedLaw(table, bounds, options, fit, search.evaluations)
     if search.rows_searched < len(search.data.y):
         selected.rows_searched = search.rows_searched
@@ -254,7 +235,7 @@ def _level(table: Selection, bounds: Bounds, options: Options) -> SelectedLaw:
     """A target that never changes is its own law."""
     level = Formula(spell("c0"), np.clip(table.y[:1], *bounds.others))
     weights = np.ones_like(table.y)
-    errors = _likelihood(table, options).errors(dataset_of(table), level(table.X, len(table.y)))
+    errors = _likelihood(table, options).errors(table.dataset, level(table.X, len(table.y)))
     ranking = Ranking([level], [0.0], [0.0], [0.0], weights)
     fit = TableFit(ranking, LeastSquares(table.y, weights), errors, "converged")
     return SelectedLaw(table, bounds, options, fit, 0)
@@ -265,7 +246,7 @@ def _given(table: Selection, template: Template, bounds: Bounds, options: Option
         raise InputError(f"{len(table.y)} rows cannot determine {len(template.names)} constants")
     fit = table_fit.fit_given(
         data_of(table, bounds, options),
-        dataset_of(table),
+        table.dataset,
         _likelihood(table, options),
         template.formula,
         bounds.named,

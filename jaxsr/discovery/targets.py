@@ -72,6 +72,7 @@ def _source(sources: list[Source]) -> Source:
         cells_read_as_empty={h: n for s in sources for h, n in s.cells_read_as_empty.items()},
         censored_cells=sum(each.censored_cells for each in sources),
         rows_searched=min(filter(None, (each.rows_searched for each in sources)), default=None),
+        units={header: unit for each in sources for header, unit in each.units.items()},
         notes=tuple(dict.fromkeys(note for each in sources for note in each.notes)),
     )
 

@@ -1,12 +1,15 @@
 """Which rows and columns of a table a search gets, and an account of the rest."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from jaxsr.data.dataset import Dataset
+from jaxsr.data.observations import Observations
 from jaxsr.errors import InputError, unknown
 from jaxsr.expressions.template import Template
 from jaxsr.io.cells import NotNumbers, measurements, numbers, special_cells
@@ -46,11 +49,29 @@ class Selection:
     empty_cells: dict[str, int] = field(default_factory=dict)  # that say <LOD or n.d., by column
     notes: tuple[str, ...] = ()  # what else was decided in reading the table, as sentences
     counters: dict[str, np.ndarray] = field(default_factory=dict)  # left out as they count rows
+    unit_texts: dict[str, str] = field(default_factory=dict)  # those that no header shows
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        """The features as the conditions of each observation of the target."""
+        sigma = self.sigma if isinstance(self.sigma, np.ndarray) else None
+        return Dataset(self.X, Observations.of_cells(self.y, None, self.censored, self.rows, sigma))
+
+    def with_counter(self, name: str) -> "Selection":
+        """The selection with a column that counts rows as its last feature."""
+        symbol = unused(symbols([name])[name], {*self.symbols.values()})
+        return replace(
+            self,
+            symbols=self.symbols | {name: symbol},
+            X=np.vstack([self.X, self.counters[name]]),
+            columns_left_out={h: why for h, why in self.columns_left_out.items() if h != name},
+            units=self.units and self.units | {name: self.units[self.target] ** 0},
+        )
 
 
 def select(
-    table: Any,
-    target: Any,
+    table: object,
+    target: object,
     features: Iterable[str] | None,
     sigma: Any,
     formula: str | None = None,
