@@ -1,7 +1,7 @@
 """What was proved about a formula's constants, and what passes to and from a solver."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,8 @@ import numpy as np
 from jaxsr.expressions.postfix import Formula, Tree
 from jaxsr.models.linear_operator import Mixing
 
-GAP = 0.01
+GAP = 0.01  # of the loss: the most by which a proved answer can miss the best in its box
+OUTSIDE = "the reported constants lie outside the box"
 
 
 class Task(NamedTuple):
@@ -22,7 +23,7 @@ class Task(NamedTuple):
     absolute: bool
     box: np.ndarray
     start: np.ndarray
-    cutoff: float  # losses above this are of no interest
+    units: np.ndarray  # in which the solver measures each constant
     mixing: Mixing | None = None
 
 
@@ -54,8 +55,8 @@ class Discovery(NamedTuple):
 class Certificate:
     """`proved` if no constants in `box` beat the answer's mean loss by more than 1%.
 
-    It is `open` if time ran out first, when `lower_bound` is still true, or else `skipped`. It
-    speaks of this one formula's constants, never of other formulas.
+    It is `open` if that could not be shown, when `lower_bound` is still true, or else `skipped`.
+    It speaks of this one formula's constants, never of other formulas.
     """
 
     status: str
@@ -69,6 +70,14 @@ class Certificate:
     problem: str | None = None  # what the loss is of, where that is not the reported fit
     constants: dict[str, float] | None = field(default=None, repr=False)  # at `loss`, in that case
 
+    def covering(self, constants: Mapping[str, float]) -> "Certificate":
+        """This certificate, or an open one if it is a proof whose box misses those constants."""
+        box = self.box or {}
+        inside = all(low <= constants[name] <= high for name, (low, high) in box.items())
+        if inside or self.status != "proved":
+            return self
+        return replace(self, status="open", reason=OUTSIDE)
+
     def to_dict(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}
 
@@ -80,13 +89,16 @@ def combined(parts: Sequence[tuple[Certificate, float]]) -> Certificate:
     def mean(values: Iterable[Any]) -> float:
         return float(np.average(list(values), weights=weights))
 
-    loss, bound = mean(c.loss for c in certificates), mean(c.lower_bound for c in certificates)
+    loss = mean(c.loss for c in certificates)
+    bound = mean(c.lower_bound for c in certificates)
     exact = all(c.tolerance is not None for c in certificates)
     gap = 0.0 if exact or not loss else 1 - bound / loss
     reasons = [c.reason for c in certificates if c.reason] or ["an exact part has no lower bound"]
+    # A part that is open although its gap is closed has a box that misses what it must hold.
+    proved = gap <= GAP and not any(c.reason and c.gap <= GAP for c in certificates)
     return Certificate(
-        "proved" if gap <= GAP else "open",
-        None if gap <= GAP else reasons[0],
+        "proved" if proved else "open",
+        None if proved else reasons[0],
         loss,
         bound,
         gap,

@@ -14,7 +14,6 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxsr.certify.separation import CENTRED
 from jaxsr.expressions.loops import indices, put, take
 from jaxsr.expressions.operators import (
     ADD,
@@ -28,6 +27,7 @@ from jaxsr.expressions.operators import (
     Operator,
 )
 from jaxsr.expressions.tabulation import OF_A_BASE
+from jaxsr.models.separation import CENTRED
 
 ROUNDING = 1e-13
 HUGE = 1e300

@@ -12,11 +12,16 @@ from pyomo.contrib.solver.common.results import TerminationCondition
 
 from jaxsr.certify import minlp
 from jaxsr.certify.certificate import GAP, Discovery, Solution, Structure, Task
-from jaxsr.certify.model import build, constants_of
+from jaxsr.certify.model import CUTOFF, build, constants_of
 from jaxsr.expressions.operators import CODE
 
-# A long log would fill a pipe that Pyomo does not empty during SCIP's solve.
-_EMBEDDED = {"scip": ("scip_direct", {"display/verblevel": 0}), "highs": ("highs", {})}
+_SCIP_OPTIONS = {
+    "display/verblevel": 0,  # a long log would fill a pipe that Pyomo does not empty meanwhile
+    # By default SCIP leaves out all points at which such an argument is within 1e-9 of zero.
+    "expr/log/minzerodistance": 0.0,
+    "expr/pow/minzerodistance": 0.0,
+}
+_EMBEDDED = {"scip": ("scip_direct", _SCIP_OPTIONS), "highs": ("highs", {})}
 # A local solver also reports a "lower bound", which is only its own optimum.
 _GLOBAL = ("baron", "scip", "couenne", "gurobi", "antigone", "octeract")
 _WAVES = [CODE[name] for name in ("sin", "cos", "asin", "atan")]
@@ -36,13 +41,14 @@ def solve(task: Task, name: str | None, linear: bool, seconds: float) -> Solutio
         name = "highs" if linear else _best_global(task.tree.op)
     model = build(task)
     bound, solved = (_embedded if name in _EMBEDDED else _external)(model, name, seconds)
-    trusted = bound is not None and (linear or name.startswith(_GLOBAL)) and 0 < bound < task.cutoff
+    trusted = bound is not None and (linear or name.startswith(_GLOBAL)) and 0 < bound < CUTOFF
     return Solution(name, float(bound) if trusted else 0.0, constants_of(model) if solved else None)
 
 
 def discover(task: Structure, name: str | None, seconds: float) -> Discovery:
     """Solve the MINLP with the named solver, or else with the best at hand."""
-    name, model = name or _best_global([CODE[o] for o in task.operators]), minlp.build(task)
+    name = name or _best_global([CODE[operator] for operator in task.operators])
+    model = minlp.build(task)
     # On so large a model, SCIP with its NLP solver overran a limit of ten minutes by three more.
     more = {"nlp/disable": True} if name == "scip" else {}
     bound, solved = (
@@ -86,7 +92,10 @@ def _external(model: Any, name: str, seconds: float) -> tuple[Any, bool]:
     solved = len(results.solution) > 0
     if solved:
         model.solutions.load_from(results)
-    return results.problem.lower_bound if results.solver.status == "ok" else None, solved
+    # Where an expression has no finite bounds BARON assumes some, and its own is no longer global.
+    assumed = name == "baron" and str(results.problem.missing_bounds) != "0"
+    valid = results.solver.status == "ok" and not assumed
+    return results.problem.lower_bound if valid else None, solved
 
 
 def main() -> None:

@@ -4,48 +4,33 @@ Generations of local fits start from guesses at the data's own scales. Later one
 constants and guess only some anew, which finds a model's peaks or periods one after another.
 """
 
+from collections.abc import Callable, Iterable
 from functools import partial
 from time import monotonic
-from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Bool, Float
 
-from jaxsr.expressions.loops import jitted, map_over
-from jaxsr.expressions.postfix import Tree, nodes_of, pack
-from jaxsr.expressions.tabulation import tabulate
-from jaxsr.fit.initial_values import guess
-from jaxsr.fit.levenberg import POLISH, SCREEN, Effort, fit, numeric
-from jaxsr.models.blocks import (
-    BLOCK,
-    SEARCH_ROWS,
-    lay_out,
-    magnitudes,
-    output_sizes,
-    screening_order,
-)
-from jaxsr.models.linearisation import prepare
-from jaxsr.models.objective import Objective
+from jaxsr.fit import frequencies
+from jaxsr.fit.levenberg import POLISH, SCREEN
+from jaxsr.fit.local_fits import STARTS, Fits, LocalFitter
+from jaxsr.fit.refinement import refine
+from jaxsr.models.blocks import BLOCK, SEARCH_ROWS, screening_order
 from jaxsr.models.regression import Fitting
-from jaxsr.runtime.compiled import stage
-from jaxsr.runtime.cores import on_host, spread
-from jaxsr.runtime.kernels import kernel
+from jaxsr.runtime.cores import spread
 
-LANES, STARTS = 4, 48  # starts in each lane of a generation
-ELITE = 6
+LANES = 4  # calls of the local fitter in a generation, which the cores share
+ELITE = 6  # distinct optima that pass to the next generation
 MOST_GENERATIONS = 80
-_SIZES = ((48, 12), (160, 32), (640, 64))  # classes of nodes and constants
-
-
-class _Starts(NamedTuple):
-    base: Float[Array, "starts constants"]
-    keep: Bool[Array, "starts constants"]  # the others are guessed
-    wildness: Float[Array, " starts"]
-    draws: Float[Array, "starts 4 nodes"]
-    wanted: Bool[Array, " starts"]
+SCREENING_ROWS = 4 * BLOCK
+SCREENING = SCREEN._replace(iterations=60)
+KEPT_SHARES = (0, 0.5, 0.75)  # of an elite fit's constants, in a new start
+SCATTERS = (0.3, 1, 2.5)  # of a guess round the data's own scales
+LEAST_GAIN = 1e-3  # of the loss, for a generation to count as progress
+DISTINCT = 0.01  # of the loss: fits closer than this are taken for one optimum
+POLISH_WORK = 1e6  # iterations times rows
+MOST_TIE = 0.005  # of the loss; half the gap that a proof allows
+NEAR_TIE = 1.1  # times the loss, within which a screening fit may yet tie when it is polished
+FALSE_ALARM = 1e-3  # about how often a periodogram's peak may win by fitting the noise
 
 
 def fit_globally(
@@ -55,114 +40,150 @@ def fit_globally(
     time_limit: float | None = None,
 ) -> tuple[np.ndarray, str]:
     """The best constants found (NaN if the formula was finite at none), and why it stopped."""
-    rng, count = np.random.default_rng(seed), len(fitting.formula.constants)
-    fitter = _Fitter(fitting, screening_order(fitting.X, seed, 4 * BLOCK))
-    elite, losses, stalled = fitting.formula.constants[None], np.array([np.inf]), 0
-    deadline, stopped = monotonic() + (time_limit or np.inf), "converged"
+    rng = np.random.default_rng(seed)
+    fitter = _screening_fitter(fitting, seed)
+    elite = Fits(fitting.formula.constants[None], np.array([np.inf]))
+    patience = len(fitting.formula.constants) ** 2 // 3 + 1
+    exact = fitting.tolerance / 100**fitting.power
+    deadline = monotonic() + (time_limit or np.inf)
+    stalled = 0
+    stopped = "converged"
     with spread() as mapper:
         try:
             for generation in range(generations):
-                shape = LANES, STARTS
-                base = elite[(len(elite) * rng.uniform(size=shape) ** 2).astype(int)]
-                shares = rng.choice([0, 0.5, 0.75], (*shape, 1)) * (generation > 1)
-                keep = rng.uniform(size=base.shape) < shares
-                # The elite go on from where they stopped, which a long valley needs.
-                base[0, : len(elite)], keep[0, : len(elite)] = elite, True
-                wildness, seeds = rng.choice([0.3, 1, 2.5], shape), rng.integers(2**32, size=LANES)
-                run = partial(fitter, effort=SCREEN._replace(iterations=60), goal=losses[0])
-                found, new = map(
-                    np.concatenate, zip(*mapper(run, base, keep, wildness, seeds), strict=True)
-                )
-                gained = new.min() < 0.999 * losses[0] and losses[0] > fitter.exact
-                stalled, (elite, losses) = 0 if gained else stalled + 1, _distinct(found, new)
-                if stalled > count * count // 3 + 1 + 10 * (losses[0] == np.inf):
+                before = elite.losses[0]
+                elite = _next_generation(fitter, elite, generation > 1, rng, mapper)
+                gained = elite.losses[0] < (1 - LEAST_GAIN) * before and before > exact
+                stalled = 0 if gained else stalled + 1
+                # A formula that was finite nowhere so far gets more tries.
+                if stalled > patience + 10 * (elite.losses[0] == np.inf):
                     break
                 if monotonic() > deadline:
                     stopped = "time_limit"
                     break
         except KeyboardInterrupt:
-            if losses[0] == np.inf:
+            if elite.losses[0] == np.inf:
                 raise
             stopped = "interrupted"
-    return polish(fitting, elite[: ELITE if len(fitting.y) <= SEARCH_ROWS else 2]), stopped
+    best = polish(fitting, elite.constants[: ELITE if len(fitting.y) <= SEARCH_ROWS else 2])
+    if np.isnan(best).any() or stopped == "interrupted":
+        return best, stopped
+    best = _strongest_frequency(fitting.at(best), seed)
+    return lowest_frequency(fitting.at(best)), stopped
 
 
 def polish(fitting: Fitting, starts: np.ndarray) -> np.ndarray:
     """The best of the local fits from `starts`, on all the rows and to full precision."""
-    effort = POLISH._replace(iterations=int(np.clip(1e6 // len(fitting.y), 30, 3000)))
-    found, _ = _Fitter(fitting, slice(None))(starts, True, 0.0, 0, effort, np.inf)
-    best = min(found, key=fitting.loss)
-    return best if fitting.loss(best) < np.inf else np.full_like(best, np.nan)
+    iterations = int(np.clip(POLISH_WORK // len(fitting.y), 30, 3000))
+    fits = LocalFitter(fitting).from_points(starts, POLISH._replace(iterations=iterations))
+    best = min(fits.constants, key=fitting.loss)
+    if fitting.loss(best) == np.inf:
+        return np.full_like(best, np.nan)
+    return refine(fitting.at(best))
 
 
-def _distinct(found: np.ndarray, losses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def tie(fitting: Fitting) -> float:
+    """The ratio within which two losses tie: they differ by less than 1 in chi-squared."""
+    return 1 + min(1 / len(fitting.y), MOST_TIE)
+
+
+def lowest_frequency(fitting: Fitting) -> np.ndarray:
+    """Among the optima that tie with the fitted constants, the one with the lowest frequencies.
+
+    Rows on an even grid cannot tell a wave from its aliases. A frequency is made positive too,
+    where that ties and the bounds allow it.
+    """
+    constants = fitting.formula.constants
+    if not frequencies.has_waves(fitting.formula):
+        return constants
+    most = tie(fitting) * fitting.loss(constants) + fitting.tolerance
+    for place in frequencies.waves(fitting):
+        if wave := frequencies.waves(fitting.at(constants)).get(place):
+            constants = _lowest_alias(fitting.at(constants), wave, most)
+    return constants
+
+
+def _lowest_alias(fitting: Fitting, wave: frequencies.Wave, most: float) -> np.ndarray:
+    """The constants with that wave at its lowest frequency whose loss is at `most`."""
+    constants = fitting.formula.constants
+    ratios = frequencies.alias_ratios(wave)
+    negative = constants[wave.place] < 0
+    starts = wave.starts(np.append(ratios, 1) if negative else ratios, fitting)
+    if not len(starts):
+        return constants
+
+    def rank(candidate: np.ndarray) -> tuple[float, bool]:
+        return round(wave.frequency_ratio(candidate), 3), candidate[wave.place] < 0
+
+    fits = _screening_fitter(fitting, 0).from_points(np.vstack([constants, starts]), SCREENING)
+    near = fits.constants[fits.losses <= NEAR_TIE * max(fits.losses[0], most)]
+    for candidate in sorted(near, key=rank)[:ELITE]:
+        if rank(candidate) < rank(constants):
+            candidate = polish(fitting, candidate[None])
+            if fitting.loss(candidate) <= most and rank(candidate) < rank(constants):
+                return candidate
+    return constants
+
+
+def _strongest_frequency(fitting: Fitting, seed: int) -> np.ndarray:
+    """Move each wave to a peak of the residuals' periodogram, if that clearly fits better.
+
+    Guesses stay near a few cycles across the data, but uneven rows can determine far more.
+    """
+    constants = fitting.formula.constants
+    if fitting.mixing or not frequencies.has_waves(fitting.formula):
+        return constants
+    rows = screening_order(fitting.X, seed, SCREENING_ROWS)
+    # Among so many frequencies one fits the noise by chance, the better the fewer rows are spare.
+    spare_rows = max(len(fitting.y) - len(constants), 1)
+    chance = (FALSE_ALARM / frequencies.MOST_CYCLES) ** (fitting.power / spare_rows)
+    tolerance = fitting.tolerance
+    for place in frequencies.waves(fitting):
+        present = fitting.at(constants)
+        loss = present.loss(constants)
+        wave = frequencies.waves(present).get(place)
+        if wave is None or loss <= tolerance:
+            continue
+        starts = wave.starts(frequencies.periodogram_ratios(wave, present, rows), present)
+        if len(starts):
+            fits = _screening_fitter(fitting, seed).from_points(starts, SCREENING)
+            found = polish(fitting, fits.constants[[np.argmin(fits.losses)]])
+            if fitting.loss(found) < chance * loss:
+                constants = found
+    return constants
+
+
+def _screening_fitter(fitting: Fitting, seed: int) -> LocalFitter:
+    return LocalFitter(fitting, screening_order(fitting.X, seed, SCREENING_ROWS))
+
+
+def _next_generation(
+    fitter: LocalFitter,
+    elite: Fits,
+    inherit: bool,
+    rng: np.random.Generator,
+    mapper: Callable[..., Iterable[Fits]],
+) -> Fits:
+    """The elite after one more generation, whose starts may `inherit` some of its constants."""
+    shape = LANES, STARTS
+    count = len(elite.losses)
+    base = elite.constants[(count * rng.uniform(size=shape) ** 2).astype(int)]
+    shares = rng.choice(KEPT_SHARES, (*shape, 1)) * inherit
+    keep = rng.uniform(size=base.shape) < shares
+    # The elite go on from where they stopped, which a long valley needs.
+    base[0, :count] = elite.constants
+    keep[0, :count] = True
+    scatter = rng.choice(SCATTERS, shape)
+    seeds = rng.integers(2**32, size=LANES)
+    run = partial(fitter.from_guesses, effort=SCREENING, goal=elite.losses[0])
+    return _distinct(Fits.joined(list(mapper(run, base, keep, scatter, seeds))))
+
+
+def _distinct(fits: Fits) -> Fits:
     """The best fits, of which no two are the same optimum."""
+    losses = fits.losses
     places = [int(np.argmin(losses))]
     for place in np.argsort(losses, kind="stable"):
-        if len(places) < ELITE and np.inf > losses[place] > 1.01 * losses[places[-1]]:
+        if len(places) < ELITE and np.inf > losses[place] > (1 + DISTINCT) * losses[places[-1]]:
             places.append(place)
-    return found[places], losses[places]
-
-
-class _Fitter:
-    def __init__(self, fitting: Fitting, rows: Any) -> None:
-        rows = slice(None) if fitting.mixing else rows
-        y, weights, self.count = fitting.y[rows], fitting.weights[rows], fitting.bounds.shape[1]
-        tree, columns = tabulate(fitting.formula, fitting.X[:, rows])
-        self.nodes, self.room = next(
-            s for s in _SIZES if s[0] >= len(tree.op) and s[1] >= self.count
-        )
-        weights = weights / np.sqrt(np.mean((weights * magnitudes(y)) ** 2))
-        bounds = np.pad(fitting.bounds, ((0, 0), (0, self.room - self.count)))
-        objective = lay_out(columns, y, weights[None], bounds, fitting.absolute, fitting.mixing)
-        size = np.log(np.median(output_sizes(y, fitting.mixing)))
-        self.fixed = jax.device_put((objective, pack(nodes_of(tree), self.nodes), size))
-        self.exact = len(y) * (1e-11 if fitting.absolute else 1e-22)
-        self.stage = stage(
-            _fit_starts, *self._arguments(np.ones((1, self.count)), True, 0, 0, SCREEN, 0)
-        )
-        self.stage.ready()
-
-    def __call__(
-        self, base: np.ndarray, *others: Any, **more: Any
-    ) -> tuple[np.ndarray, np.ndarray]:
-        with on_host():
-            found, losses = jax.device_get(self.stage(*self._arguments(base, *others, **more)))
-        return found[: len(base), : self.count], losses[: len(base)]
-
-    def _arguments(
-        self, base: np.ndarray, keep: Any, wildness: Any, seed: int, effort: Effort, goal: float
-    ) -> tuple[Any, ...]:
-        padding = (0, STARTS - len(base)), (0, self.room - self.count)
-        starts: Any = (
-            np.pad(base, padding),
-            np.pad(np.broadcast_to(keep, base.shape), padding, constant_values=True),
-            np.resize(np.float64(wildness), STARTS),
-            np.random.default_rng(seed).uniform(size=(STARTS, 4, self.nodes)),
-            np.arange(STARTS) < len(base),
-        )
-        return *self.fixed, _Starts(*starts), numeric(effort), np.float64(goal)
-
-
-@jitted
-def _fit_starts(
-    objective: Objective, tree: Tree, size: Array, starts: _Starts, effort: Effort, goal: Array
-) -> tuple[Array, Array]:
-    def fit_all(objective: Objective, tree: Tree, size: Array, starts: _Starts, *how: Any) -> Any:
-        program, (lower, upper, _) = prepare(tree), objective.bounds
-
-        def fit_one(start: _Starts) -> tuple[Array, Array]:
-            values = guess(tree, objective.X[0], size, start.draws[:3], len(lower), start.wildness)
-            values = jnp.where((values > upper) | (values < lower), -values, values)
-            anywhere = lower + start.draws[3, : len(lower)] * (upper - lower)
-            outside = ((values > upper) | (values < lower)) & jnp.isfinite(anywhere)
-            values = jnp.where(start.keep, start.base, jnp.where(outside, anywhere, values))
-            return fit(objective, program, jnp.where(lower < upper, values, lower), 0, *how)[:2]
-
-        return map_over(
-            lambda s: lax.cond(s.wanted, fit_one, lambda s: (s.base, jnp.inf), s), starts
-        )
-
-    return kernel(fit_all, len(tree.op) == _SIZES[0][0])(
-        objective, tree, size, starts, effort, goal
-    )
+    return Fits(fits.constants[places], losses[places])

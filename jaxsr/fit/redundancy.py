@@ -13,6 +13,9 @@ from jaxsr.fit.multistart import fit_globally
 from jaxsr.models.linear import unit_rows
 from jaxsr.models.regression import Fitting
 
+PROBES = 200  # rows on which a formula's rank is taken
+LEAST_SINGULAR_VALUE = 1e-13  # well above what rounding gives constants that are really redundant
+SAME_LOSS = 1e-7  # the share of the loss within which a refit is as good
 _NEUTRAL = {ADD: 0, SUBTRACT: 0, MULTIPLY: 1, DIVIDE: 1}
 
 
@@ -24,23 +27,13 @@ def merge_redundant(
     The first constants have `names`, and those of them that were fixed come back with their values.
     """
     named: dict[str, int] = {}
-    count, rank = len(fitting.formula.constants), generic_rank(fitting.formula, fitting.X)
-    for place in reversed(range(count)):
+    rank = generic_rank(fitting.formula, fitting.X)
+    for place in reversed(range(len(fitting.formula.constants))):
         if rank is None or len(fitting.formula.constants) == rank:
             break
         for value in (0, 1):
-            fewer = _without(fitting, place, value)
-            low, high = fitting.bounds[:, place]
-            if not (
-                low <= value <= high and low < high and generic_rank(fewer.formula, fewer.X) == rank
-            ):
-                continue
-            constants = fit_globally(fewer, seed)[0] if rank else fewer.formula.constants
-            if (
-                fewer.loss(constants)
-                <= (1 + 1e-7) * fitting.loss(fitting.formula.constants) + fitting.tolerance
-            ):
-                fitting = fewer.at(constants)
+            if (fewer := _refitted_without(fitting, place, value, rank, seed)) is not None:
+                fitting = fewer
                 named |= dict.fromkeys(names[place : place + 1], value)
                 others = [each._replace(tree=fix(each.tree, place, value)) for each in others]
                 break
@@ -63,23 +56,42 @@ def fix(tree: Tree, place: int, value: int) -> Tree:
     return rewrite(tree, change)
 
 
-def _without(fitting: Fitting, place: int, value: int) -> Fitting:
-    tree, constants = (
-        fix(fitting.formula.tree, place, value),
-        np.delete(fitting.formula.constants, place),
+def _refitted_without(
+    fitting: Fitting, place: int, value: int, rank: int, seed: int
+) -> Fitting | None:
+    """The fit with one constant at `value`, if that loses neither rank nor any of the fit."""
+    low, high = fitting.bounds[:, place]
+    if low == high or not low <= value <= high:
+        return None
+    formula = fitting.formula._replace(
+        tree=fix(fitting.formula.tree, place, value),
+        constants=np.delete(fitting.formula.constants, place),
     )
-    formula = fitting.formula._replace(tree=tree, constants=constants)
-    return fitting._replace(formula=formula, bounds=np.delete(fitting.bounds, place, axis=1))
+    if generic_rank(formula, fitting.X) != rank:
+        return None
+    fewer = fitting._replace(formula=formula, bounds=np.delete(fitting.bounds, place, axis=1))
+    constants = fit_globally(fewer, seed)[0] if rank else formula.constants
+    most = (1 + SAME_LOSS) * fitting.loss(fitting.formula.constants) + fitting.tolerance
+    return fewer.at(constants) if fewer.loss(constants) <= most else None
 
 
 def generic_rank(formula: Formula, X: np.ndarray) -> int | None:
-    """How many constants matter with the data and the constants jittered, or None if undefined."""
-    rng, rows = np.random.default_rng(0), 200
-    X = X[:, rng.integers(X.shape[1], size=rows)] * rng.uniform(0.9, 1.1, (len(X), rows))
+    """How many constants matter near these rows and constants, or None if it is not defined there.
+
+    Jitter shows what other data could determine. It would also throw the rows clear of a narrow
+    peak far from zero, so the rank is at least that on the rows as they are.
+    """
+    rng = np.random.default_rng(0)
+    X = X[:, rng.integers(X.shape[1], size=PROBES)]
+    jittered = X * rng.uniform(0.9, 1.1, X.shape)
     constants = np.where(formula.constants == 0, 1e-3, formula.constants)
-    formula = formula._replace(constants=constants * rng.uniform(0.95, 1.05, len(constants)))
-    X = X[:, np.isfinite(formula(X, rows))]
-    if X.shape[1] <= 2 * len(constants):
+    moved = formula._replace(constants=constants * rng.uniform(0.95, 1.05, len(constants)))
+    jittered = jittered[:, np.isfinite(moved(jittered, PROBES))]
+    if jittered.shape[1] <= 2 * len(constants):
         return None
+    return max(_rank(moved, jittered), _rank(formula, X))
+
+
+def _rank(formula: Formula, X: np.ndarray) -> int:
     unit, _ = unit_rows(formula.jacobian(X, X.shape[1]))
-    return int(np.linalg.matrix_rank(unit, 1e-13)) if len(unit) else 0
+    return int(np.linalg.matrix_rank(unit, LEAST_SINGULAR_VALUE)) if len(unit) else 0

@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsr.models.linear import Linear, unit_rows
+from jaxsr.models.linear import Linear, resolution, unit_rows
 from jaxsr.models.regression import Fitting
 
 LEVEL = 0.95
+SLIGHT = 0.1  # of the target's size: a term that stays below this matters little to the fit
+BLIND = 1e-6  # a constant with this much of itself in a direction that the fit cannot see is lost
 
 
 class Uncertainty(NamedTuple):
@@ -27,8 +29,9 @@ class Uncertainty(NamedTuple):
 
 def uncertainty(fitting: Fitting, known: bool) -> Uncertainty:
     """From the weighted Jacobian. The noise is estimated unless weights are a `known` 1/sigma."""
-    target = fitting.weights * fitting.y
-    linear = Linear(fitting.jacobian(), fitting.weights * fitting.predicted() - target, target)
+    # Beside a large offset every term is small, so a slight one is also within the variation.
+    target = min(fitting.weights * fitting.y, fitting.variation() / SLIGHT, key=np.linalg.norm)
+    linear = Linear(fitting.jacobian(), fitting.residuals(), target, 0, resolution(len(target)))
     return from_linear(linear, fitting.formula.constants, fitting.bounds, fitting.absolute, known)
 
 
@@ -36,41 +39,45 @@ def from_linear(
     linear: Linear, constants: np.ndarray, bounds: np.ndarray, absolute: bool, known: bool
 ) -> Uncertainty:
     """The errors of any fit, from its linearisation."""
-    from scipy.special import ndtri, stdtrit
-
     if not len(constants):
         return Uncertainty(np.empty(0), np.empty(0), np.empty((0, 0)), np.empty(0, bool))
-    (lower, upper), residuals, quantile = bounds, linear.residuals, (1 + LEVEL) / 2
+    free = bounds[0] < bounds[1]
     unit, norms = unit_rows(linear.jacobian)
-    free = lower < upper
     unit *= free[:, None]
-    singular, axes = np.linalg.svd(np.linalg.qr(unit.T, mode="r"))[1:]
+    _, singular, axes = np.linalg.svd(np.linalg.qr(unit.T, mode="r"))
     singular = np.pad(singular, (0, len(axes) - len(singular)))
-    seen = singular > 1e-11
-    blind = np.linalg.norm(axes[~seen], axis=0) > 1e-6
+    seen = singular > linear.resolution
+    blind = np.linalg.norm(axes[~seen], axis=0) > BLIND
     inverse = (axes[seen].T / singular[seen] ** 2) @ axes[seen]
 
-    freedom = max(len(residuals) - linear.others - seen.sum(), 0)
+    freedom = max(len(linear.residuals) - linear.others - seen.sum(), 0)
     with np.errstate(all="ignore"):
-        if known and not absolute:
-            level, factor = 1.0, ndtri(quantile)
-        else:
-            level = (
-                _median_error(residuals, freedom)
-                if absolute
-                else np.sqrt(residuals @ residuals / freedom)
-            )
-            level, factor = (level, stdtrit(freedom, quantile)) if freedom else (np.inf, 1.0)
+        level, factor = _noise_and_quantile(linear.residuals, freedom, absolute, known)
         spread = np.sqrt(np.diag(inverse))
-        std = np.where(
-            blind, np.inf, np.nan_to_num(level * spread / norms, nan=np.inf, posinf=np.inf)
-        )
+        std = np.nan_to_num(level * spread / norms, nan=np.inf, posinf=np.inf)
+        std[blind] = np.inf
         correlations = np.where(blind | blind[:, None], np.nan, inverse / spread / spread[:, None])
         # An interval round zero still determines a constant if its term is small all over it.
-        slight = 0.1 * np.linalg.norm(linear.target) / norms
-    std = np.where(free, std, 0)
+        slight = SLIGHT * np.linalg.norm(linear.target) / norms
+    std[~free] = 0
     determined = np.isfinite(std) & (factor * std <= np.maximum(np.abs(constants), slight))
     return Uncertainty(std, factor * std, np.clip(correlations, -1, 1), determined)
+
+
+def _noise_and_quantile(
+    residuals: np.ndarray, freedom: int, absolute: bool, known: bool
+) -> tuple[float, float]:
+    """The weighted noise's level, and how many standard errors make half an interval."""
+    from scipy.special import ndtri, stdtrit
+
+    quantile = (1 + LEVEL) / 2
+    if known and not absolute:
+        return 1.0, ndtri(quantile)
+    if not freedom:
+        return np.inf, 1.0
+    if absolute:
+        return _median_error(residuals, freedom), stdtrit(freedom, quantile)
+    return np.sqrt(residuals @ residuals / freedom), stdtrit(freedom, quantile)
 
 
 def _median_error(residuals: np.ndarray, freedom: int) -> float:

@@ -5,19 +5,25 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsr.expressions.postfix import Formula
+from jaxsr.expressions.rounding import UNIT_ROUNDOFF, rounding_error
+from jaxsr.models.linear import EPSILON, unexplained
 from jaxsr.models.linear_operator import Mixing, mix
+from jaxsr.models.separation import separate
 
-EXACT = 1e-9  # residuals below this share of the target are rounding
+EXACT = 1e-9  # of the target's variation: data written to ten digits or more is fitted this well
+LAST_DIGITS = 4 * EPSILON  # of the target itself: the rounding of a few operations at its size
 
 
 class Fitting(NamedTuple):
+    """The problem of minimising the mean of `|weights * (formula(X) - y)|`, or of its square."""
+
     formula: Formula
-    X: np.ndarray
+    X: np.ndarray  # (columns, rows)
     y: np.ndarray
     weights: np.ndarray
     absolute: bool
     bounds: np.ndarray  # (2, constants)
-    mixing: Mixing | None = None
+    mixing: Mixing | None = None  # applied to the formula's values before they are compared with y
 
     @property
     def power(self) -> int:
@@ -26,7 +32,8 @@ class Fitting(NamedTuple):
     @property
     def tolerance(self) -> float:
         """The loss below which a fit counts as exact."""
-        return float(np.mean(np.abs(EXACT * self.weights * self.y) ** self.power))
+        allowed = EXACT * np.abs(self.variation()) + LAST_DIGITS * np.abs(self.weights * self.y)
+        return self._mean_loss(allowed)
 
     def at(self, constants: np.ndarray) -> "Fitting":
         return self._replace(formula=self.formula._replace(constants=constants))
@@ -34,13 +41,49 @@ class Fitting(NamedTuple):
     def predicted(self) -> np.ndarray:
         return mix(self.mixing, self.formula(self.X, self.X.shape[1]))
 
+    def residuals(self) -> np.ndarray:
+        """Weighted, and not finite where the formula is not defined."""
+        with np.errstate(all="ignore"):
+            return self.weights * (self.predicted() - self.y)
+
     def jacobian(self) -> np.ndarray:
         """Of the weighted residuals, as (constants, residuals)."""
         return mix(self.mixing, self.formula.jacobian(self.X, self.X.shape[1])) * self.weights
 
     def loss(self, constants: np.ndarray) -> float:
         """The mean weighted loss, which is infinite where the formula is not defined."""
+        if np.isnan(constants).any():
+            return np.inf
+        return self._mean_loss(self.at(constants).residuals())
+
+    def variation(self) -> np.ndarray:
+        """The weighted target without its offset.
+
+        A nonlinear formula also loses the trends that its fixed terms can follow, as `a*x` does in
+        `a*x + b*sin(c*x)`. However large those are, they say nothing of the nonlinear constants.
+        """
+        baseline = np.ones((1, self.X.shape[1]))
+        separated = separate(self.formula, self.X)
+        if separated.nonlinear:
+            baseline = np.vstack([baseline, separated.fixed_terms()])
+        baseline = np.nan_to_num(baseline, posinf=0, neginf=0)
+        return unexplained(self.weights * self.y, self.weights * mix(self.mixing, baseline))
+
+    def rounding(self) -> np.ndarray:
+        """A bound on the error that float64 leaves in each weighted value of the formula."""
+        errors = rounding_error(self.formula, self.X)
+        if self.mixing is None:
+            return self.weights * errors
+        matrix = self.mixing.matrix
+        terms = np.count_nonzero(matrix, axis=2).max()
+        errors = errors + terms * UNIT_ROUNDOFF * np.abs(self.formula(self.X, self.X.shape[1]))
+        return self.weights * mix(self.mixing._replace(matrix=np.abs(matrix)), errors)
+
+    def size(self, residuals: np.ndarray) -> float:
+        """The root mean square or, for absolute loss, the mean magnitude. Either is a norm."""
+        return self._mean_loss(residuals) ** (1 / self.power)
+
+    def _mean_loss(self, residuals: np.ndarray) -> float:
         with np.errstate(all="ignore"):
-            errors = self.weights * (self.at(constants).predicted() - self.y)
-            loss = np.mean(np.abs(errors) ** self.power)
-        return float(loss) if np.isfinite(loss) and not np.isnan(constants).any() else np.inf
+            loss = np.mean(np.abs(residuals) ** self.power)
+        return float(loss) if np.isfinite(loss) else np.inf

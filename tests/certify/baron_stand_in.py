@@ -34,7 +34,10 @@ if __name__ == "__main__":
     objective = value(re.search(r"OBJ: minimize (.*);", text)[1])
 
     share, status = (0.5, "4 4") if mode == "time-out" else (0.996, "1 1")
-    times.write_text(f"problem 1 1 1 1 {share * objective} {objective} {status} 0 9 1 1 0.1 0.1")
+    missing = 2 if mode == "missing bounds" else 0
+    times.write_text(
+        f"problem 1 1 1 1 {share * objective} {objective} {status} {missing} 9 1 1 0.1 0.1"
+    )
     Path(re.search(r'ResName: "(.*)"', text)[1]).write_text(
         f" *** Normal completion ***\n\n\n >>> Objective value is: {objective}\n"
         " >>> Corresponding solution vector is:\n >>> Variable no. Value\n"

@@ -209,6 +209,12 @@ def test_barons_time_out_is_open_with_its_bound(baron):
     assert (proof.status, proof.gap) == ("open", pytest.approx(0.5))
 
 
+def test_a_bound_for_which_baron_assumed_missing_bounds_is_void(baron):
+    baron("missing bounds")
+    proof = fitted(*SATURATION, rows=9, solver="baron", bounds=(0, 50)).certificate
+    assert (proof.status, proof.lower_bound) == ("open", 0)
+
+
 def test_baron_is_the_default_solver_only_if_it_is_licensed(baron):
     law = "a*x/(1 + b*x + c*z + d*x*z + e*x**2 + g*z**2)", dict.fromkeys("abcdeg", 0.5)
     baron("optimal")

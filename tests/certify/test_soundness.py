@@ -1,18 +1,22 @@
 """On random trees, data and boxes, no point does better than the bound says that it can."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from benchmarks import soundness
 from jaxsr.certify.branching import SIDES, Branching, within_reach
 from jaxsr.certify.enclosure import blank_stack, enclose
-from jaxsr.certify.separation import separate
+from jaxsr.certify.proof import certify
 from jaxsr.expressions.postfix import Formula, compute, pack, spell, used_constants
 from jaxsr.expressions.tabulation import tabulate
 from jaxsr.fit.multistart import polish
 from jaxsr.models.regression import Fitting
+from jaxsr.models.separation import separate
 from tests.support import UNARY, trees
 
 ROWS = 30
@@ -39,9 +43,10 @@ def points(box, rng, count=300):
 
 
 def branching(fitting):
-    separated = separate(*tabulate(fitting.formula, fitting.X), len(fitting.formula.constants))
+    separated = separate(fitting.formula, fitting.X)
     loss = fitting.loss(fitting.formula.constants)
-    return Branching(fitting, separated, lambda start: (loss, fitting.formula.constants))
+    answer = loss, fitting.formula.constants
+    return Branching(fitting, separated, lambda start: answer, fitting.bounds)
 
 
 def defined(fitting, constants):
@@ -67,7 +72,7 @@ def test_no_point_beats_the_bound(words, seed, absolute):
         best = min(start, polish(fitting, start[None]), key=fitting.loss)
         assume(defined(fitting, best) and defined(fitting, start))
         # An incumbent that is too poor keeps the bound from hiding behind it.
-        assume(within_reach(separate(*tabulate(fitting.formula, fitting.X), len(start))))
+        assume(within_reach(fitting, separate(fitting.formula, fitting.X)))
         proof = branching(fitting.at(start))
         proof.best *= 1.5
         for _ in range(6):
@@ -88,9 +93,9 @@ def test_every_operators_enclosure_holds_its_values(word, x64):
             box[:, :2] = np.sort([np.zeros(2), box[0, :2]], axis=0)
             X = np.abs(X)
         fitting = Fitting(formula, X, X[0], np.ones(ROWS), False, box)
-        separated = separate(*tabulate(formula, X), 3)
-        question = Branching(fitting, separated, None).question
-        # Stop before the last three nodes, which only keep every constant curved.
+        separated = separate(formula, X)
+        question = Branching(fitting, separated, None, box).question
+        # Stop before the last three nodes, which only keep every constant nonlinear.
         code = question.code._replace(length=question.code.length - 3)
         ends, stack = np.pad(box, ((0, 0), (0, SIDES - 3))), blank_stack(8, SIDES, 256)
         stack, *_ = _enclose(code, question.columns[0], ends, stack, np.zeros((1, SIDES + 1)), True)
@@ -113,3 +118,20 @@ def test_the_bound_is_tight_enough_for_that_to_mean_something(x64):
     proof = branching(fitting)
     proof.run(600)
     assert 0.99 <= proof.lower_bound / fitting.loss(fitting.formula.constants) <= 1
+
+
+@pytest.mark.parametrize(("solver", "seeds"), [(None, range(90)), ("scip", range(100, 145))])
+def test_no_certificate_is_false_at_extreme_offsets_and_scales(solver, seeds):
+    outcomes = {seed: soundness.check(seed, solver, seconds=0.2) for seed in seeds}
+    assert {seed: fault for seed, (_, fault) in outcomes.items() if fault} == {}
+    assert any(proof.status == "proved" for proof, _ in outcomes.values())
+
+
+def test_the_high_precision_check_sees_a_bound_or_a_box_that_is_slightly_wrong(x64):
+    problem = soundness.draw(8)
+    fitting = problem.fitting.at(polish(problem.fitting, problem.truth[None]))
+    constants, proof = certify(fitting, "ab", 300)
+    assert proof.status == "proved"
+    assert soundness.fault(problem, constants, proof) is None
+    assert soundness.fault(problem, constants, replace(proof, lower_bound=1.000001 * proof.loss))
+    assert soundness.fault(problem, constants, replace(proof, box={"a": [0, 0], "b": [0, 0]}))
