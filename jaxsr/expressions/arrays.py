@@ -20,21 +20,21 @@ Function: TypeAlias = Callable[..., Value]
 
 
 class Namespace(Protocol):
-    """A module, such as `sympy`, with the functions that the operators are named after."""
+    """A module, such as `sympy`, with `sqrt` and the functions that a tree names."""
 
     @property
     def sqrt(self) -> Function: ...
+
+
+class ArrayNamespace(Namespace, Protocol):
+    """`numpy` or `jax.numpy`, in which derivatives and intervals can be computed too."""
+
     @property
     def log(self) -> Function: ...
     @property
     def sin(self) -> Function: ...
     @property
     def cos(self) -> Function: ...
-
-
-class ArrayNamespace(Namespace, Protocol):
-    """`numpy` or `jax.numpy`, in which derivatives and intervals can be computed too."""
-
     @property
     def where(self) -> Function: ...
     @property
