@@ -113,13 +113,14 @@ class RunsRequest(_Common):
             self.sigma,
             self.formula,
         )
-        templates = [template for _, template in runs.parts]
+        templates = [template for _, template in runs.groups]
         if self.guesses is not None and all(templates):
             raise InputError("guesses are for states that have no formula")
         units = read_units(self.units, [runs.time, *runs.symbols], columns)
         names = [name for template in templates if template for name in template.names]
         bounds = bounds_of(self.bounds, names, self.options.paper)
-        return replace(runs, units=units, guesses=self.guesses), bounds
+        texts = unit_texts(self.units, [runs.time, *runs.symbols], columns)
+        return replace(runs, units=units, unit_texts=texts, guesses=self.guesses), bounds
 
 
 Request = TableRequest | RunsRequest

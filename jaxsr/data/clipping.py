@@ -1,28 +1,38 @@
 """Instruments and people write zero for a reading below it, which biases an amount that is gone."""
 
-import numpy as np
-from scipy.special import log_ndtr
+from dataclasses import replace
 
-from jaxsr.data.runs import Runs
-from jaxsr.data.smoothing import Smoothed
+import numpy as np
+
+from jaxsr.data.dataset import RunDataset
+from jaxsr.data.observations import BELOW, MEASURED
 
 FEWEST = 5  # zeros among noisy readings, for clipping to be their likely cause
-NEAR = 5  # rows
+NEAR = 5  # readings on either side of a zero, among which one has to be positive
+REACH = 3  # deviations above zero, within which noise can take a reading below it
 
 
-def unclipped(runs: Runs, smoothed: Smoothed) -> Runs:
-    """The runs with each such zero replaced by what a reading below zero is on average."""
-    Y, run, rows = runs.Y, runs.run[runs.node], np.arange(len(runs.Y))[:, None]
-    values = smoothed(runs.node).T
-    sigma, positive = smoothed.noise.at(values), np.nan_to_num(Y) > 0
-    # A stretch of zeros is a real absence; a clipped one has small readings on both sides.
-    clipped = (Y == 0) & ~(Y < 0).any(axis=0) & (values < 3 * sigma)
-    for side in (-1, 1):
-        near = np.clip(rows + side * np.arange(1, NEAR + 1), 0, len(Y) - 1)
-        clipped &= (positive[near] & (run[near] == run[:, None])[:, :, None]).any(axis=1)
-    clipped &= clipped.sum(axis=0) >= FEWEST
-    if not clipped.any():
-        return runs
-    z = values / sigma
-    below = values - sigma * np.exp(-(z**2 + np.log(2 * np.pi)) / 2 - log_ndtr(-z))
-    return runs._replace(Y=np.where(clipped, below, Y))
+def with_clipped_zeros(
+    dataset: RunDataset, predicted: np.ndarray, deviations: np.ndarray
+) -> RunDataset:
+    """The dataset with such zeros censored: known only to be below zero. Itself if it has none."""
+    observations = dataset.observations
+    censored = observations.censored.copy()
+    for state in range(dataset.observables):
+        own = np.flatnonzero(observations.observable == state)
+        values = observations.value[own]
+        zero = (values == 0) & (censored[own] == MEASURED)
+        if zero.sum() < FEWEST or (values < 0).any():
+            continue
+        clipped = zero & (predicted[own] < REACH * deviations[own])
+        # A stretch of zeros is a real absence; a clipped one has small readings on both sides.
+        run = dataset.runs.run[observations.point[own]]
+        for side in (-1, 1):
+            near = np.arange(len(own))[:, None] + side * np.arange(1, NEAR + 1)
+            near = np.clip(near, 0, len(own) - 1)
+            clipped &= ((values[near] > 0) & (run[near] == run[:, None])).any(axis=1)
+        if clipped.sum() >= FEWEST:
+            censored[own[clipped]] = BELOW
+    if np.array_equal(censored, observations.censored):
+        return dataset
+    return replace(dataset, observations=observations._replace(censored=censored))

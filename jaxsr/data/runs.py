@@ -1,21 +1,22 @@
-"""Experiments as flat arrays: a node for each distinct time of each run, and legs between them."""
+"""The times of experiments, as flat arrays.
+
+Each distinct time of each run is a *node*, and the nodes are a dataset's points. An *interval*
+joins a node, its origin, to the next one of the run.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-STRETCH = 256  # legs that a sample of a long run keeps together
+STRETCH = 256  # nodes that a sample of a long run keeps together
 
 
 class Runs(NamedTuple):
     t: np.ndarray  # (nodes,)
     run: np.ndarray  # (nodes,), counting up from 0
-    inputs: np.ndarray  # (nodes, inputs, 4): cubics in the share of the leg that starts there
+    inputs: np.ndarray  # (nodes, inputs, 4): cubics in the share of the interval from that node
     jumps: np.ndarray  # (nodes,): whether an input steps there
-    node: np.ndarray  # (rows,): where each row was measured
-    Y: np.ndarray  # (rows, states), NaN in an empty cell
-    sigma: np.ndarray | None  # (rows, states), if the user gave it
-    known: np.ndarray  # (runs, states): the initial states that are held; NaN for the others
+    known_starts: np.ndarray  # (runs, states): initial states that are held; NaN if fitted
     amounts: np.ndarray | bool = False  # (states,): whether only noise takes each below zero
 
     @property
@@ -24,49 +25,42 @@ class Runs(NamedTuple):
         return np.flatnonzero(np.diff(self.run, prepend=-1))
 
     @property
-    def legs(self) -> np.ndarray:
-        """The nodes that have a next one in their run."""
+    def lasts(self) -> np.ndarray:
+        """The node at which each run ends."""
+        return np.flatnonzero(np.diff(self.run, append=-1))
+
+    @property
+    def origins(self) -> np.ndarray:
+        """The nodes at which an interval begins: all but the last of each run."""
         return np.flatnonzero(np.diff(self.run) == 0)
 
     @property
-    def spans(self) -> np.ndarray:
-        """How long the leg from each node is; 0 at the end of a run."""
+    def durations(self) -> np.ndarray:
+        """The length of the interval from each node; 0 at the end of a run."""
         return np.append(np.diff(self.t) * (np.diff(self.run) == 0), 0)
 
-    @property
-    def scale(self) -> np.ndarray:
-        """Each state's root mean square."""
-        size = np.sqrt(np.nanmean(np.vstack([self.Y, self.known]) ** 2, axis=0))
-        return np.where(size > 0, size, 1)
-
     def inputs_at(self, node: np.ndarray, share: np.ndarray) -> np.ndarray:
-        """The inputs that far along the legs from those nodes, as (inputs, points)."""
+        """The inputs that far along the intervals from those nodes, as (inputs, points)."""
         return np.einsum("pik,pk->ip", self.inputs[node], share[:, None] ** np.arange(4))
 
-    def sample(self, most: int, seed: int) -> "Runs":
-        """About `most` nodes in random stretches, each as a run of its own."""
-        if len(self.t) <= most:
-            return self
-        place = np.arange(len(self.t)) - self.firsts[self.run]
-        stretch = np.cumsum(place % STRETCH == 0) - 1
+    def sample(self, most: int, seed: int) -> tuple["Runs", np.ndarray]:
+        """At most so many nodes in random stretches, each as a run of its own; and which nodes."""
+        place_in_run = np.arange(len(self.t)) - self.firsts[self.run]
+        stretch = np.cumsum(place_in_run % STRETCH == 0) - 1
         sizes = np.bincount(stretch)
         order = np.random.default_rng(seed).permutation(len(sizes))
+
         # A run's start is where most happens, so up to half of the sample goes to starts.
-        is_start = (place == 0)[np.cumsum(sizes) - sizes][order]
-        early = is_start & (np.cumsum(sizes[order] * is_start) <= most // 2)
-        order = np.concatenate([order[early], order[~early]])
-        kept = np.isin(stretch, order[np.cumsum(sizes[order]) <= most])
-        nodes, rows = np.flatnonzero(kept), kept[self.node]
-        _, starts, run = np.unique(stretch[nodes], return_index=True, return_inverse=True)
-        starts = nodes[starts]
-        return Runs(
-            self.t[nodes],
-            run,
-            self.inputs[nodes],
-            self.jumps[nodes],
-            np.searchsorted(nodes, self.node[rows]),
-            self.Y[rows],
-            None if self.sigma is None else self.sigma[rows],
-            np.where(place[starts, None] == 0, self.known[self.run[starts]], np.nan),
-            self.amounts,
+        is_start = (place_in_run == 0)[np.cumsum(sizes) - sizes][order]
+        preferred = is_start & (np.cumsum(sizes[order] * is_start) <= most // 2)
+        order = np.concatenate([order[preferred], order[~preferred]])
+        nodes = np.flatnonzero(np.isin(stretch, order[np.cumsum(sizes[order]) <= most]))
+
+        _, firsts, run = np.unique(stretch[nodes], return_index=True, return_inverse=True)
+        firsts = nodes[firsts]
+        starts_run = place_in_run[firsts, None] == 0
+        known = np.where(starts_run, self.known_starts[self.run[firsts]], np.nan)
+        sampled = Runs(
+            self.t[nodes], run, self.inputs[nodes], self.jumps[nodes], known, self.amounts
         )
+        return sampled, nodes

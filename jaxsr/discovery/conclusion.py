@@ -62,12 +62,16 @@ class Finalist(NamedTuple):
 class Selected(Protocol):
     """The outcome of a selection, with what it takes to fit and prove its winner."""
 
-    dataset: Dataset
     likelihood: Likelihood
-    winner: Sequence[Equations]
     evaluations: int
     stopped: str
     proved_problem: str | None  # what `regression` is, if that is not the model's own fit
+
+    @property
+    def dataset(self) -> Dataset: ...
+
+    @property
+    def winner(self) -> Sequence[Equations]: ...
 
     def regression(self, group: int, equations: Equations) -> Fitting | None:
         """One group as a regression at its best local constants, which a proof can be about.

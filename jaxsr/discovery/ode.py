@@ -1,251 +1,281 @@
-"""From runs to a result: search, fit the winner to every run, validate and certify."""
+"""From runs to a result: search for the system or fit it, and conclude."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from itertools import islice
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
-from jaxsr.certify import proof
-from jaxsr.certify.certificate import Certificate, combined
-from jaxsr.data.clipping import unclipped
-from jaxsr.data.smoothing import Smoothed
+from jaxsr.data.clipping import with_clipped_zeros
+from jaxsr.data.dataset import RunDataset
+from jaxsr.data.noise import Noise
+from jaxsr.data.observations import MEASURED
+from jaxsr.discovery.conclusion import Equations, Finalist, Fitted, conclude
+from jaxsr.discovery.group_search import GroupSearch
 from jaxsr.discovery.ode_search import SystemSearch
-from jaxsr.discovery.parts import PartSearch
-from jaxsr.discovery.system_selection import Entrant, Option
-from jaxsr.discovery.templates import spare_names
+from jaxsr.discovery.system_selection import FittedSystem, whole, with_constants
 from jaxsr.discovery.units import of_constants
 from jaxsr.errors import SimulationError
-from jaxsr.expressions.postfix import Formula, join, of_trees, split
+from jaxsr.expressions.postfix import Formula
 from jaxsr.fit.multistart import polish
-from jaxsr.fit.redundancy import merge_redundant
-from jaxsr.fit.trajectory import Final, finish
-from jaxsr.inference.rivals import rivals_among
-from jaxsr.inference.uncertainty import from_linear
+from jaxsr.fit.trajectory import fit_answer, simulated
+from jaxsr.inference.noise_doubt import widened, with_estimated_weights
 from jaxsr.io.experiments import Experiments
-from jaxsr.options import Options
+from jaxsr.models.likelihood import Errors, Likelihood, likelihood_of
+from jaxsr.models.regression import Fitting
+from jaxsr.models.smoothing import smooth
+from jaxsr.options import Bounds, Options
 from jaxsr.progress import Show
-from jaxsr.result.records import (
-    Alternatives,
-    Dynamics,
-    Entry,
-    Law,
-    Quality,
-    Rival,
-    Source,
-    Validation,
-    front_of,
-)
+from jaxsr.result.records import Alternatives, Dynamics, Law, Quality, Source, Validation
 from jaxsr.result.result import Result
 from jaxsr.runtime.cores import blas_on_one_thread, on_host
 
-SEARCH_NODES = 1536  # the most times that the search and the contest look at
-PROBLEM = "weak-form regression"
+SEARCH_NODES = 1536  # the most times that the search and the selection look at
+# So many of the best systems get a full fit to show that they hold. The rest have to hold as the
+# selection left them, which is far quicker to try.
+REFITTED = 3
 
 
-def run(
-    table: Experiments, bounds: tuple[np.ndarray, tuple[float, float]], options: Options, show: Show
-) -> Result:
-    """Find or fit the system. `bounds` are those of the templates' constants, and of all others."""
-    ends = np.cumsum([len(template.names) if template else 0 for _, template in table.parts])
-    named = np.split(bounds[0], ends[:-1], axis=1)
-    parts = [
-        PartSearch(table, part, own, bounds[1])
-        for part, own in zip(table.parts, named, strict=True)
+def run(table: Experiments, bounds: Bounds, options: Options, show: Show) -> Result:
+    """Find or fit the system. The answer is the best one that integrates over every run."""
+    counts = [len(group.template.names) if group.template else 0 for group in table.groups]
+    named = np.split(bounds.named, np.cumsum(counts)[:-1], axis=1)
+    groups = [
+        GroupSearch(table, group, Bounds(own, bounds.others), options)
+        for group, own in zip(table.groups, named, strict=True)
     ]
-    proportional = table.noise == "proportional"
-    if table.noise is None and not all(part.known for part in parts):
-        proportional = None  # type: ignore[assignment]
+    sigma = table.dataset.observations.sigma
+    known = all(group.known for group in groups)
+    likelihood = likelihood_of(table.noise if sigma is None else sigma, options.absolute, known)
     with on_host(), blas_on_one_thread():
-        sample = table.runs.sample(SEARCH_NODES, options.seed)
-        smoothed = Smoothed(sample, proportional, options.absolute)
-        if (restored := unclipped(sample, smoothed)) is not sample:
-            sample, smoothed = restored, Smoothed(restored, proportional, options.absolute)
-        search = SystemSearch(
-            sample._replace(amounts=smoothed.amounts), smoothed, parts, options, show
-        )
+        sample = table.dataset.sample(SEARCH_NODES, options.seed)
+        search = SystemSearch(sample, likelihood, groups, options, show)
         search.run()
         show(lambda: "fitting every run")
-        return _Conclusion(table, search, options, show).result()
-
-
-class _Conclusion:
-    def __init__(
-        self, table: Experiments, search: SystemSearch, options: Options, show: Show
-    ) -> None:
-        self.table, self.search, self.options, self.show = table, search, options, show
-        self.ranking = sorted(search.contest.entrants, key=search.contest.score)
-        self.states, amounts = None, search.runs.amounts
-        if len(search.runs.t) < len(table.runs.t):
-            smoothed = Smoothed(table.runs, False, False)
-            self.states, amounts = smoothed(np.arange(len(table.runs.t))).T, smoothed.amounts
-        self.runs = table.runs._replace(amounts=amounts)
-
-    def result(self) -> Result:
-        """The best system that integrates over every run."""
-        for _ in range(min(len(self.ranking), 20)):
+        selected = SelectedSystem(table.dataset, likelihood, search)
+        failures = []
+        for _ in selected.winners():
             try:
-                return self._result(self.ranking[0])
+                return _result(table, selected, options, show)
             except SimulationError as error:
-                failure = error
-                self.ranking.pop(0)
-        raise SimulationError(f"no system was found that holds over a whole run ({failure})")
+                failures.append(error)
+    raise SimulationError(f"no system was found that holds over a whole run ({failures[0]})")
 
-    def _result(self, winner: Entrant) -> Result:
-        table, taken = self.table, {*self.table.symbols.values()}
-        taken |= {name for _, template in table.parts if template for name in template.names}
-        spare, merged = spare_names(taken), dict[str, int]()
-        options, names = list(winner.options), list[list[str]]()
-        for place, part in enumerate(self.search.parts):
-            own = [*part.template.names] if part.template else []
-            if part.template:
-                regression = part.regression(options[place], self.search.weak, False)
-                option = options[place]
-                regression, fixed, (formula, *bodies) = merge_redundant(
-                    regression, own, [option.formula, *option.bodies], self.options.seed
-                )
-                options[place] = Option(formula, bodies, regression.bounds, option.cost)
-                own, merged = [name for name in own if name not in fixed], merged | fixed
-            names.append([*own, *islice(spare, len(options[place].formula.constants) - len(own))])
-        final, entrant = self._finish(winner, options)
-        certificate, starts = self._certify(entrant.options, names)
-        if starts:
-            final, entrant = min(
-                [(final, entrant), *self._attempt(winner, starts)], key=lambda pair: pair[0].misfit
-            )
-        formula, functions, offset = final.shot.formula, {}, 0
-        for (_, template), option in zip(table.parts, entrant.options, strict=True):
-            before = Formula(split(formula.tree)[0], formula.constants[:offset])
-            for name, body in zip(
-                template.functions if template else (), option.bodies, strict=False
-            ):
-                body = join([before, body._replace(constants=formula.constants[offset:])])
-                functions[name] = of_trees(body, [1])
-            offset += len(option.formula.constants)
-        given = table.noise == "given"
-        errors = from_linear(
-            final.linear, formula.constants, entrant.bounds, self.options.absolute, given
-        )
-        law = Law(
-            formula, [n for own in names for n in own], functions, merged, errors, certificate
-        )
-        residuals = final.residuals[~np.isnan(final.residuals)]
-        quality = Quality(
-            float(residuals @ residuals),
-            float(np.abs(residuals).mean()),
-            "given" if given else "proportional" if final.noise.proportional else "constant",
-            final.noise,
-            self.search.evaluations,
-            self.search.stopped,
-            np.where(np.isinf(final.noise.floor), table.runs.scale, 1),
-        )
-        others = self._alternatives(winner, Entry(formula, formula.size, quality.rss))
-        return result_of(table, law, quality, others, final.states)
 
-    def _finish(self, winner: Entrant, options: Sequence[Option]) -> tuple[Final, Entrant]:
-        entrant = winner._replace(options=tuple(options))
-        final = finish(
-            self.runs,
-            of_trees(join([option.formula for option in options]), self.search.order),
-            entrant.bounds,
-            winner.shot.states if self.states is None else self.states,
-            self.search.noise,
-            self.options.absolute,
-        )
-        return final, entrant.at(final.shot)
+class SelectedSystem:
+    """A search's ranked systems, as the conclusion takes them."""
 
-    def _attempt(self, winner: Entrant, options: Sequence[Option]) -> list[tuple[Final, Entrant]]:
-        try:
-            return [self._finish(winner, options)]
-        except SimulationError:
-            return []
+    proved_problem: str | None = "weak-form regression"
 
-    def _certify(
-        self, options: Sequence[Option], names: list[list[str]]
-    ) -> tuple[Certificate, list[Option] | None]:
-        """Prove each part's regression. Return new starts too if that found a better basin."""
-        if self.search.stopped == "interrupted":
-            return Certificate("skipped", "interrupted"), None
-        if not self.options.proof_seconds:
-            return Certificate("skipped", "not asked for"), None
-        self.show(lambda: "proving the weak form's constants")
-        certificates, starts, moved, found = [], [], False, dict[str, float]()
-        for part, option, own in zip(self.search.parts, options, names, strict=True):
-            fitting = part.regression(option, self.search.weak, self.options.absolute)
-            if own:
-                fitting = fitting.at(polish(fitting, option.formula.constants[None]))
-            if (local := fitting.loss(fitting.formula.constants)) == np.inf:
-                return Certificate("skipped", "the law is not finite on the smoothed data"), None
-            seconds = self.options.proof_seconds / len(options)
-            constants, certificate = proof.certify(fitting, own, seconds, self.options.solver)
-            better = fitting.loss(constants) < 0.99 * local
-            formula = option.formula._replace(constants=constants) if better else option.formula
-            certificates.append((certificate, len(part.states)))
-            starts.append(option._replace(formula=formula))
-            moved, found = moved or better, found | dict(zip(own, constants.tolist(), strict=True))
-        certificate = replace(combined(certificates), problem=PROBLEM, constants=found)
-        return certificate, starts if moved else None
+    def __init__(self, dataset: RunDataset, likelihood: Likelihood, search: SystemSearch) -> None:
+        self.search = search
+        self.likelihood = likelihood
+        self.evaluations = search.evaluations
+        self.stopped = search.stopped
+        self.ranking = search.selection.ranking
+        self.sampled = len(search.dataset.runs.t) < len(dataset.runs.t)
+        self.dataset = search.dataset
+        self._errors = search.errors
+        self._smoothed_states: np.ndarray | None = None
+        if self.sampled:
+            self._take_all(dataset)
+        if likelihood.family == "constant":
+            # Plain least squares takes a zero as it is written.
+            self.dataset = RunDataset.of(self.dataset.runs, dataset.observations)
+        if not likelihood.sets_outliers_aside:
+            self._errors = self._errors._replace(outliers=np.zeros_like(self._errors.outliers))
+        self._states: dict[bytes, np.ndarray] = {}
 
-    def _alternatives(self, winner: Entrant, answer: Entry) -> Alternatives:
-        contest, runs = self.search.contest, self.search.runs
-        others = [e for e in self.ranking[1:] if e.shot.converged and not e.is_like(winner)]
-
-        def rss(entrant: Entrant) -> float:
-            measured = runs.Y if self.states is not None else self.table.runs.Y
-            mine = np.nansum((entrant.shot.states[runs.node] - measured) ** 2)
-            return float(mine * np.isfinite(self.table.runs.Y).sum() / np.isfinite(runs.Y).sum())
-
-        def misfit(entrant: Entrant) -> float:
-            return contest.score(entrant) - entrant.cost
-
-        formulas = [entrant.shot.formula for entrant in others]
-        entries = [
-            (Entry(f, f.size, rss(e)), misfit(e)) for f, e in zip(formulas, others, strict=True)
+    @property
+    def winner(self) -> list[Equations]:
+        return [
+            Equations(own.formula, own.bodies, own.bounds, group.template)
+            for own, group in zip(self.ranking[0].groups, self.search.groups, strict=True)
         ]
-        deltas = [contest.score(entrant) - contest.score(winner) for entrant in others]
-        rivals = []
-        for place in rivals_among(answer.formula, formulas, deltas, self.search.weak.X):
-            linear, formula = contest.shooting.linear(others[place].shot), formulas[place]
-            errors = from_linear(linear, formula.constants, others[place].bounds, False, False)
-            rivals.append(Rival(formula, deltas[place], errors.covariance))
-        return Alternatives(front_of(answer, misfit(winner), entries), rivals)
+
+    def winners(self) -> Iterator[FittedSystem]:
+        """Make each system the winner in turn, dropping the one before, and last simpler ones."""
+        tried = 0
+        for more in (list, self.search.simpler_systems):
+            self.ranking += more()
+            while self.ranking:
+                if tried < REFITTED or self._holds(self.ranking[0]):
+                    yield self.ranking[0]
+                self.ranking.pop(0)
+                tried += 1
+
+    def regression(self, group: int, equations: Equations) -> Fitting | None:
+        constants = equations.formula.constants
+        fitting = self.search.groups[group].regression(
+            equations.formula, equations.bounds, self.search.weak
+        )
+        if len(constants):
+            constants = polish(fitting, constants[None])
+        return fitting.at(constants) if fitting.loss(constants) < np.inf else None
+
+    def acceptable(self, equations: Equations, constants: np.ndarray) -> bool:
+        """Any may be tried, as the trajectories decide."""
+        return True
+
+    def fit(self, groups: Sequence[Equations]) -> Fitted:
+        formulas = [group.formula for group in groups]
+        states = self._smoothed_states
+        answer = fit_answer(
+            self.dataset,
+            self.likelihood,
+            whole(formulas, self.search.order),
+            np.hstack([group.bounds for group in groups]),
+            self.ranking[0].solution.states if states is None else states,
+            self._errors,
+        )
+        formulas = with_constants(formulas, answer.formula.constants)
+        groups = [g._replace(formula=f) for g, f in zip(groups, formulas, strict=True)]
+        self._states[answer.formula.constants.tobytes()] = answer.states
+        predicted = self.dataset.observe(answer.states)
+        linear = with_estimated_weights(answer.linear, self.likelihood, answer.errors)
+        return Fitted(groups, answer.formula, predicted, answer.errors, linear)
+
+    def improved(self, fitted: Fitted, proved: Sequence[Equations], better: bool) -> Fitted:
+        """A better basin of the weak form is a second start for the trajectories."""
+        if better:
+            with suppress(SimulationError):
+                return min(fitted, self.fit(proved), key=lambda each: each.errors.score)
+        return fitted
+
+    def states_of(self, formula: Formula) -> np.ndarray:
+        """The states at the nodes, for the formula of one of `fit`'s results."""
+        return self._states[formula.constants.tobytes()]
+
+    def finalists(self) -> tuple[list[Finalist], np.ndarray]:
+        selection = self.search.selection
+        searched = self.search.dataset
+        counted = selection.shooting.measured
+        share = searched.observations.count / self.dataset.observations.count
+        winner, *others = self.ranking
+
+        def finalist(system: FittedSystem) -> Finalist:
+            solution = system.solution
+            misses = (searched.observe(solution.states) - searched.observations.value)[counted]
+            return Finalist(
+                formula=solution.formula,
+                bounds=system.bounds,
+                misfit=selection.misfit(solution) - selection.misfit(winner.solution),
+                delta=selection.score(system) - selection.score(winner),
+                rss=float(misses @ misses) / share,
+                linear=partial(selection.shooting.linear, solution),
+            )
+
+        others = [s for s in others if s.solution.converged and not s.has_form_of(winner)]
+        return list(map(finalist, others)), self.search.weak.X
+
+    def _take_all(self, dataset: RunDataset) -> None:
+        """Smooth all the runs for a start, and carry the sample's noise over to them."""
+        observations = dataset.observations
+        smoothed = smooth(dataset, Likelihood("constant", relative=True))
+        self._smoothed_states = smoothed(np.arange(len(dataset.runs.t))).T
+        self._errors = smoothed.errors
+        if observations.sigma is None:
+            noise = self.search.errors.noise
+            own = Noise(*np.array(noise)[:, observations.observable])
+            self._errors = self._errors._replace(noise=noise, deviations=own.at(smoothed.predicted))
+        dataset = with_clipped_zeros(dataset, smoothed.predicted, self._errors.deviations)
+        self.dataset = dataset.with_runs(amounts=smoothed.amounts)
+
+    def _holds(self, system: FittedSystem) -> bool:
+        try:
+            simulated(self.search.dataset, system.solution)
+        except SimulationError:
+            return False
+        return True
+
+
+def _result(table: Experiments, selected: SelectedSystem, options: Options, show: Show) -> Result:
+    fitted, law, quality, alternatives = conclude(
+        selected, table.states, table.symbols.values(), options, show
+    )
+    uncertainty = widened(
+        law.uncertainty,
+        fitted.linear,
+        selected.dataset,
+        selected.likelihood,
+        fitted.predicted,
+        fitted.errors,
+    )
+    law = law._replace(uncertainty=uncertainty)
+    searched = len(selected.search.dataset.as_matrix()[0]) if selected.sampled else None
+    states = selected.states_of(fitted.formula)
+    return result_of(
+        table, selected.dataset, law, quality, alternatives(), states, fitted.errors, searched
+    )
 
 
 def result_of(
-    table: Experiments, law: Law, quality: Quality, others: Alternatives, states: np.ndarray
+    table: Experiments,
+    dataset: RunDataset,
+    law: Law,
+    quality: Quality,
+    alternatives: Alternatives | Callable[[], Alternatives],
+    states: np.ndarray,
+    errors: Errors | None = None,
+    rows_searched: int | None = None,
 ) -> Result:
-    """The result of a law whose integrated `states` at the nodes are known."""
-    runs, firsts = table.runs, table.runs.firsts
-    residuals, owner = states[runs.node] - runs.Y, runs.run[runs.node]
-    squares, counts = (
-        np.stack([np.bincount(owner, column, len(firsts)) for column in values.T], axis=1)
-        for values in (np.nan_to_num(residuals) ** 2, ~np.isnan(residuals))
-    )
-    parts = table.names, runs.t[firsts].tolist(), states[firsts], np.sqrt(squares / counts)
-    levels, lasts = runs.inputs[:, :, 0], np.append(firsts[1:], len(runs.t)) - 1
-    steady = (levels == levels[firsts][runs.run]).all(axis=0)
-    dynamics = Dynamics(
-        table.time,
-        table.experiment,
-        table.hold,
-        tuple(name for name, constant in zip(table.inputs, steady, strict=True) if constant),
-        float(np.median((runs.t[lasts] - runs.t[firsts])[lasts > firsts])),
-        int(np.median((lasts - firsts)[lasts > firsts])) + 1,
-        [Validation(*each) for each in zip(*parts, strict=True)],
-    )
+    """The result of a law whose integrated `states` at the nodes of `dataset` are known."""
     if units := table.units:
+        columns = [units[name] for name in table.symbols]
         rates = [units[name] / units[table.time] for name in table.states]
-        law = law._replace(
-            units=of_constants(law.formula, [units[name] for name in table.symbols], rates)
-        )
-    values = np.hstack([states, levels])
+        law = law._replace(units=of_constants(law.formula, columns, rates))
+
+    censored = int(np.count_nonzero(dataset.observations.censored))
+    clipped = censored - np.count_nonzero(table.dataset.observations.censored)
+    notes = table.notes
+    if clipped:
+        notes += (f"{clipped} zeros among noisy readings were taken for readings below zero.",)
+    values = np.hstack([states, dataset.conditions.T])
     source = Source(
-        table.states,
-        table.symbols,
-        tuple(table.symbols),
-        np.column_stack([values.min(axis=0), values.max(axis=0)]),
-        len(runs.Y),
-        table.rows_left_out,
-        table.columns_left_out,
+        targets=table.states,
+        symbols=table.symbols,
+        offered=tuple(table.symbols),
+        ranges=np.column_stack([values.min(axis=0), values.max(axis=0)]),
+        rows=table.rows,
+        rows_left_out=table.rows_left_out,
+        columns_left_out=table.columns_left_out,
+        lines_left_out=table.lines_left_out,
+        cells_read_as_empty=table.empty_cells,
+        censored_cells=censored,
+        rows_searched=rows_searched,
+        notes=notes,
+        units=table.unit_texts,
     )
-    return Result(source, law, quality, others, dynamics, (runs, table.names))
+    counted = dataset.observations.censored == MEASURED
+    if errors is not None:
+        counted &= ~errors.outliers
+    dynamics = _dynamics(table, states, counted)
+    return Result(source, law, quality, alternatives, dynamics, (table.dataset, table.names))
+
+
+def _dynamics(table: Experiments, states: np.ndarray, counted: np.ndarray) -> Dynamics:
+    """The runs' layout, and each one's error over the `counted` observations."""
+    runs = table.dataset.runs
+    firsts = runs.firsts
+    lasts = runs.lasts
+    observations = table.dataset.observations.subset(counted)
+    misses = table.dataset.observe(states)[counted] - observations.value
+    shape = runs.known_starts.shape
+    cell = np.ravel_multi_index((runs.run[observations.point], observations.observable), shape)
+    squares = np.bincount(cell, misses**2, np.prod(shape))
+    with np.errstate(invalid="ignore"):
+        rmse = np.sqrt(squares / np.bincount(cell, minlength=len(squares))).reshape(shape)
+
+    levels = table.dataset.conditions
+    steady = (levels == levels[:, firsts[runs.run]]).all(axis=1)
+    moving = lasts > firsts
+    return Dynamics(
+        time=table.time,
+        experiment=table.experiment,
+        hold=table.hold,
+        conditions=tuple(name for name, same in zip(table.inputs, steady, strict=True) if same),
+        duration=float(np.median((runs.t[lasts] - runs.t[firsts])[moving])),
+        samples=int(np.median((lasts - firsts)[moving])) + 1,
+        runs=list(map(Validation, table.names, runs.t[firsts].tolist(), states[firsts], rmse)),
+        input_readings=table.readings,
+    )

@@ -1,183 +1,309 @@
 """From runs to a ranking of systems: search the weak form, and let the trajectories choose.
 
-The leader's own trajectories estimate the states better than any smoother, so the search is
-repeated along them for as long as that changes the leader.
+The leader's own trajectories estimate the states and the noise better than any smoother, so the
+search is repeated along them for as long as that changes the leader. If they show gross errors,
+it starts again without those.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from jaxsr.data.noise import Noise, likeliest_floors
-from jaxsr.data.runs import Runs
-from jaxsr.data.smoothing import Smoothed
-from jaxsr.discovery.parts import PartSearch
-from jaxsr.discovery.system_selection import Contest, Entrant, Option
+from jaxsr.data.clipping import with_clipped_zeros
+from jaxsr.data.dataset import RunDataset
+from jaxsr.data.noise import Noise
+from jaxsr.data.observations import MEASURED
+from jaxsr.discovery.group_search import GroupSearch
+from jaxsr.discovery.system_selection import (
+    CandidateEquations,
+    FittedSystem,
+    System,
+    SystemSelection,
+    key_of,
+)
 from jaxsr.errors import InputError
-from jaxsr.fit.shooting import EXACT, Shooting, Shot
+from jaxsr.fit.estimate import estimate
+from jaxsr.fit.shooting import Shooting
+from jaxsr.fit.trajectory import Path, Trajectories
+from jaxsr.models.likelihood import Errors, Likelihood
+from jaxsr.models.outliers import MEDIAN_TO_DEVIATION
+from jaxsr.models.smoothing import Smoothed, smooth
 from jaxsr.models.weak_form import WeakForm
 from jaxsr.options import Options
+from jaxsr.progress import Show
 from jaxsr.runtime.compiled import clock
 from jaxsr.runtime.cores import spread
+from jaxsr.search.loop import Status
 
 PASSES = 3
-LOOSE = 3.0  # the tightness of a fit that follows the data even where its model cannot
+RESTARTS = 2  # for gross errors that come to light
+SELECTIONS = 3  # in a pass, while each changes what is thought of the noise
+CARRIED_OVER = 8  # the best systems of a pass, whose equations compete in the next
+
+# Tightnesses of the continuity constraints, in units of a measurement's precision.
+OPENING = (1.0, 30.0)  # a fit from poor constants does best with loose ones at first
+LOOSE = 3.0  # follows the data even where the model cannot
+
+# A fit's residuals are taken for noise unless they exceed both the smoother's by this factor and
+# this share of the state's spread.
+EXCESS = 1.5
+POOR_SHARE = 0.3
+# Another selection is not worth its time if the weights' logarithms scatter by less than this
+# round a common factor in that range.
+SAME_WEIGHTS = 0.2
+SAME_LEVEL = (0.1, 3.0)
 
 
 class SystemSearch:
-    """The passes over all parts of one system.
+    """The passes over all groups of one system.
 
     Attributes:
+        dataset: The runs, with their amounts and clipped zeros marked.
         weak: The weak form along the smoothed data, which owes nothing to any model.
-        contest: The last ranking of systems.
+        errors: What is thought of the measurements now.
+        selection: The last ranking of systems.
     """
 
     def __init__(
         self,
-        runs: Runs,
-        smoothed: Smoothed,
-        parts: Sequence[PartSearch],
+        dataset: RunDataset,
+        likelihood: Likelihood,
+        groups: Sequence[GroupSearch],
         options: Options,
-        show: Callable[[Callable[[], str]], None],
+        show: Show,
     ) -> None:
-        self.runs, self.parts, self.options, self.show = runs, parts, options, show
-        self.order = np.argsort([state for part in parts for state in part.states]).tolist()
-        self.weak = WeakForm(runs, smoothed, smoothed.noise, smoothed.trusted, options.seed)
-        self.noise, self.began, self.stopped = smoothed.noise, clock(), "converged"
-        self.smoothed = smoothed
-        self.contest: Contest
+        self.groups = groups
+        self.options = options
+        self.show = show
+        self.order = np.argsort([state for group in groups for state in group.states]).tolist()
+        self.stopped = "converged"
+        self.selection: SystemSelection
+        # Given deviations may be off by a factor, and the weak form is whitened by the real ones.
+        self.likelihood = replace(likelihood, known_law=False, relative=True)
+
+        smoothed = smooth(dataset, self.likelihood)
+        self.dataset = with_clipped_zeros(dataset, smoothed.predicted, smoothed.errors.deviations)
+        if self.dataset is not dataset:
+            smoothed = smooth(self.dataset, self.likelihood)
+        self._adopt(smoothed)
+        self.errors = smoothed.errors
+        self._began = clock()
 
     @property
     def evaluations(self) -> int:
-        return sum(part.evaluations for part in self.parts)
+        return sum(group.evaluations for group in self.groups)
 
     def run(self) -> None:
-        with spread() as self.mapper:
+        with spread() as self._mapper:
             try:
                 self._passes()
             except KeyboardInterrupt:
-                if not hasattr(self, "contest"):
+                if not hasattr(self, "selection"):
                     raise
                 self.stopped = "interrupted"
 
+    def simpler_systems(self) -> list[FittedSystem]:
+        """Systems of ever shorter equations in every group, for when none of the best holds."""
+        by_cost = [sorted(group.candidates, key=lambda each: -each.cost) for group in self.groups]
+        systems = [
+            [candidates[round(share * (len(candidates) - 1))] for candidates in by_cost]
+            for share in np.linspace(0, 1, max(map(len, by_cost)))
+        ]
+        known = len(self.selection.fitted)
+        self.selection.fit(systems, self.weak.states, may_be_stiff=False)
+        return sorted(self.selection.fitted[known:], key=self.selection.score)
+
+    def _adopt(self, smoothed: Smoothed) -> None:
+        self.smoothed = smoothed
+        self.dataset = self.dataset.with_runs(amounts=smoothed.amounts)
+        self.weak = WeakForm(
+            self.dataset, smoothed, smoothed.errors, self.options.seed, smoothed.bracketed
+        )
+
     def _passes(self) -> None:
-        weak, leader, known = self.weak, None, all(part.known for part in self.parts)
-        for done in range(PASSES):
-            for place, part in enumerate(self.parts):
-                if not (done and part.known):
-                    self._search(part, weak, len(self.parts) * (2 if done == 0 else 1) - place)
+        weak: WeakForm | None = self.weak
+        leader = None
+        done = restarts = 0
+        while weak is not None:
+            self._search_groups(weak, refining=done > 0)
             self.show(lambda: "fitting the trajectories")
-            before, leader = leader, self._choose(weak.states, leader)
-            cut = [part.stopped for part in self.parts if part.stopped != "converged"]
-            self.stopped = cut[0] if cut else "time_limit" if self._left(1) == 0 else "converged"
-            if known or self._left(1) == 0 or self._budget(len(self.parts)) == 0:
-                return
-            if before and all(
-                a.key == b.key for a, b in zip(before.options, leader.options, strict=True)
-            ):
-                return
-            if done + 1 < PASSES and (weak := self._along(leader)) is None:
-                return
+            before = leader
+            leader = self._select(weak.states, leader)
+            done += 1
 
-    def _left(self, shares: int) -> float | None:
-        spent = clock() - self.began
-        return self.options.time_limit and max(self.options.time_limit - spent, 0) / shares
+            outliers = self.errors.outliers
+            misled = np.any(outliers & ~self.smoothed.errors.outliers)
+            if not np.array_equal(outliers, self.smoothed.errors.outliers):
+                self._adopt(smooth(self.dataset, self.likelihood, outliers))
 
-    def _budget(self, shares: int) -> int | None:
+            cut = [group.stopped for group in self.groups if group.stopped != "converged"]
+            self.stopped = cut[0] if cut else "time_limit" if self._expired() else "converged"
+            if self._expired() or self._evaluations_left(len(self.groups)) == 0:
+                return
+            if misled and restarts < RESTARTS:
+                restarts += 1
+                done = 0
+                weak = self.weak
+                continue
+            unchanged = done > 1 and before and key_of(before.groups) == key_of(leader.groups)
+            if unchanged or done == PASSES or all(group.known for group in self.groups):
+                return
+            weak = self._weak_form_along(leader)
+
+    def _seconds_left(self, shares: int) -> float | None:
+        limit = self.options.time_limit
+        return limit and max(limit - (clock() - self._began), 0) / shares
+
+    def _evaluations_left(self, shares: int) -> int | None:
         limit = self.options.max_evaluations
         return limit and (limit - self.evaluations) // shares
 
-    def _search(self, part: PartSearch, weak: WeakForm, shares: int) -> None:
-        def watch(status: Any) -> None:
+    def _expired(self) -> bool:
+        return self._seconds_left(1) == 0
+
+    def _search_groups(self, weak: WeakForm, refining: bool) -> None:
+        """Each group gets an equal share of what is left. A first pass leaves half for later."""
+
+        def watch(status: Status) -> None:
             self.show(lambda: f"{self.evaluations + status.evaluations:,} formulas fitted")
 
-        self.show(lambda: "searching the weak form")
-        seconds = self._left(shares)
-        part.run(weak, self.options, seconds and max(seconds, 1e-3), self._budget(shares), watch)
+        for place, group in enumerate(self.groups):
+            if refining and group.known:
+                continue
+            self.show(lambda: "searching the weak form")
+            shares = len(self.groups) * (1 if refining else 2) - place
+            limits = self._seconds_left(shares), self._evaluations_left(shares)
+            group.run(weak, refining, *limits, watch)
 
-    def _choose(self, states: np.ndarray, leader: Entrant | None) -> Entrant:
-        """Hold a contest, and another if the first shows the noise to be other than was thought."""
-        lists = [part.options for part in self.parts]
-        systems: list[Sequence[Option]] = [[options[0] for options in lists]]
-        if not leader and any(part.known and part.options[1:] for part in self.parts):
-            systems.append([part.options[-1 if part.known else 0] for part in self.parts])
+    def _select(self, states: np.ndarray, leader: FittedSystem | None) -> FittedSystem:
+        """Rank the systems, and again if that shows the noise to be other than was thought."""
+        candidates = [group.candidates for group in self.groups]
+        openers: list[System] = [[each[0] for each in candidates]]
+        if any(group.known and len(group.candidates) > 1 for group in self.groups):
+            openers.append([group.candidates[-1 if group.known else 0] for group in self.groups])
         if leader:
-            systems, states = [leader.options, *systems], leader.shot.states
-            rivals = sorted(self.contest.entrants, key=self.contest.score)[:8]
-            lists = [[*options, *(r.options[k] for r in rivals)] for k, options in enumerate(lists)]
-        for _ in range(3):
-            contest = Contest(Shooting(self.runs, self.noise, states), self.order, self.mapper)
-            self._open(contest, systems, states, lists)
-            contest.sweep(lists, lambda: self._left(1) == 0)
-            self.contest, leader = contest, contest.leader
-            if self._renew_noise(contest.shooting, leader.shot) or self._left(1) == 0:
+            openers.insert(0, leader.groups)
+            states = leader.solution.states
+            best = self.selection.ranking[:CARRIED_OVER]
+            candidates = [
+                [*own, *(system.groups[place] for system in best)]
+                for place, own in enumerate(candidates)
+            ]
+        for _ in range(SELECTIONS):
+            selection = SystemSelection(self._shooting(states), self.order, self._mapper)
+            self._open(selection, openers, states, candidates)
+            selection.sweep(candidates, self._expired)
+            self.selection = selection
+            assumed = self.errors
+            self.errors, leader = self._errors_of(selection.leader)
+            if _alike(assumed, self.errors) or self._expired():
                 break
-            systems, states = [leader.options], leader.shot.states
-        return contest.leader
+            openers = [leader.groups]
+            states = leader.solution.states
+        return selection.leader
 
-    def _renew_noise(self, shooting: Shooting, shot: Shot) -> bool:
-        """Estimate the noise from the leader's residuals, and say if it is about as was thought."""
-        change = np.sqrt(shooting.variances(shot))
-        self.noise = noise = Noise(shooting.noise.level * change, shooting.noise.floor)
-        values = shot.states[self.runs.node]
-        sizes = noise.at(values).mean(axis=0)
-        # The residuals of a poor fit, or of an exact one, say nothing of the noise.
-        most = np.maximum(
-            1.5 * self.smoothed.noise.at(values).mean(axis=0), 0.3 * values.std(axis=0)
-        )
-        if self.smoothed.proportional is not False and np.all(
-            (30 * EXACT * shooting.scale < sizes) & (sizes < most)
-        ):
-            floor = likeliest_floors(values - self.runs.Y, values, bool(self.smoothed.proportional))
-            relative = (values - self.runs.Y) / Noise(np.ones(1), floor).at(values)
-            self.noise = Noise(np.sqrt(np.nanmean(relative**2, axis=0)), floor)
-        ratio = self.noise.at(values) / shooting.noise.at(values)
-        return bool(np.log(ratio).std() < 0.2 and 0.1 < ratio.mean() < 3)
+    def _shooting(
+        self, states: np.ndarray, tightness: float | None = None, errors: Errors | None = None
+    ) -> Shooting:
+        predicted = self.dataset.observe(states)
+        problem = (errors or self.errors).least_squares(self.dataset.observations, predicted)
+        return Shooting(self.dataset, problem, states, tightness)
 
     def _open(
-        self, contest: Contest, systems: list[Any], states: np.ndarray, lists: list[list[Option]]
+        self,
+        selection: SystemSelection,
+        openers: Sequence[System],
+        states: np.ndarray,
+        candidates: Sequence[Sequence[CandidateEquations]],
     ) -> None:
-        """Find a first leader. A fit from poor constants does best with loose joints at first.
+        """Find a first leader among the `openers`, or else further down the candidates."""
+        looser = [self._shooting(states, tightness) for tightness in OPENING]
 
-        A loose fit may stray to where no tighter one can start, and is then passed over.
-        """
-
-        def attempt(options: Sequence[Option]) -> None:
-            start = given = options, states
-            for tightness in (1.0, 30.0):
-                loose = Contest(Shooting(self.runs, self.noise, states, tightness), self.order, map)
-                loose.enter([start[0]], start[1], stiff=True)
-                if loose.entrants:
-                    start = loose.leader.options, loose.leader.shot.states
+        def tighten(system: System) -> None:
+            """A loose fit may stray to where no tighter one can start, and is then passed over."""
+            start = given = system, states
+            for shooting in looser:
+                loose = SystemSelection(shooting, self.order)
+                loose.fit([start[0]], start[1], may_be_stiff=True)
+                if loose.fitted:
+                    start = loose.leader.groups, loose.leader.solution.states
                 elif start is given:
                     return
                 else:
                     start = given
-            contest.enter([start[0]], start[1], stiff=True)
+            selection.fit([start[0]], start[1], may_be_stiff=True)
 
-        for options in systems:
-            attempt(options)
-        for rank in range(max(map(len, lists))):
-            if not contest.entrants:
-                attempt([each[min(rank, len(each) - 1)] for each in lists])
-        if not contest.entrants:
+        for system in openers:
+            tighten(system)
+        for rank in range(max(map(len, candidates))):
+            if not selection.fitted:
+                tighten([each[min(rank, len(each) - 1)] for each in candidates])
+        if not selection.fitted:
             raise InputError("no equations were found that can be integrated between the samples")
 
-    def _along(self, leader: Entrant) -> Any:
-        """The weak form along the leader's trajectories, or None if it has none to offer."""
-        noises = self.noise, self.smoothed.noise
-        sizes = [each.at(leader.shot.states).mean(axis=0) for each in noises]
-        noise = Noise(*np.where(sizes[0] < 1.5 * sizes[1], *noises))
-        shooting = Shooting(self.runs, noise, leader.shot.states, LOOSE)
-        shot = shooting.fit(
-            leader.shot.formula, leader.shot.states, leader.bounds, leader.shot.stiff
+    def _errors_of(self, leader: FittedSystem) -> tuple[Errors, FittedSystem]:
+        """What the leader's residuals say of the measurements, and its fit under that."""
+        dataset = self.dataset
+        shooting = self.selection.shooting
+        factors = shooting.widening * np.sqrt(shooting.variances(leader.solution))
+        rescaled = self.errors._replace(
+            noise=self.errors.noise._replace(level=factors * self.errors.noise.level),
+            deviations=factors[dataset.observations.observable] * self.errors.deviations,
         )
-        if shot is None:
+        # The residuals of an exact fit, or of a poor one, say nothing of the kind of noise.
+        chosen = self.likelihood.family in ("chosen", "proportional")
+        if not chosen or shooting.is_exact(leader.solution).all() or self._fits_poorly(leader):
+            return rescaled, leader
+        start = Path.of(shooting, leader.solution)
+        model = Trajectories(dataset, leader.bounds, start)
+        likelihood = replace(self.likelihood, absolute=False)
+        path, errors, _ = estimate(model, likelihood, start, self.errors.outliers)
+        return errors, FittedSystem.of(leader.groups, path.solution)
+
+    def _fits_poorly(self, system: FittedSystem) -> bool:
+        """Judged by the median residual, which a gross error does not move."""
+        observations = self.dataset.observations
+        states = system.solution.states
+        misses = np.abs(self.dataset.observe(states) - observations.value)
+        smoothers = self.dataset.means(self.smoothed.errors.deviations)
+        allowed = np.maximum(EXCESS * smoothers, POOR_SHARE * states.std(axis=0))
+        beyond = MEDIAN_TO_DEVIATION * misses > allowed[observations.observable]
+        return bool(np.any(self.dataset.means(beyond, observations.censored == MEASURED) > 0.5))
+
+    def _weak_form_along(self, leader: FittedSystem) -> WeakForm | None:
+        """The weak form along the leader's trajectories, or None if it has none to offer."""
+        errors = self._lesser_errors()
+        formula, states = leader.solution[:2]
+        shooting = self._shooting(states, LOOSE, errors)
+        solution = shooting.fit(formula, states, leader.bounds, leader.solution.stiff)
+        if solution is None:
             return None
 
         def curve(node: np.ndarray, share: np.ndarray) -> np.ndarray:
-            return self.smoothed.raised(shooting.between(shot, node, share))
+            return self.smoothed.kept_positive(shooting.between(solution, node, share))
 
-        weak = WeakForm(self.runs, curve, noise, None, self.options.seed)
+        weak = WeakForm(self.dataset, curve, errors, self.options.seed)
         return weak if np.isfinite(weak.X).all() else None
+
+    def _lesser_errors(self) -> Errors:
+        """The leader's errors, but the smoother's for a state that the leader clearly misses."""
+        own = self.errors
+        smoothers = self.smoothed.errors
+        sizes = [self.dataset.means(each.deviations) for each in (own, smoothers)]
+        followed = sizes[0] < EXCESS * sizes[1]
+        by_observation = followed[self.dataset.observations.observable]
+        return own._replace(
+            noise=Noise(*np.where(followed, own.noise, smoothers.noise)),
+            deviations=np.where(by_observation, own.deviations, smoothers.deviations),
+        )
+
+
+def _alike(before: Errors, after: Errors) -> bool:
+    """Whether systems would rank about the same under both."""
+    ratios = after.deviations / before.deviations
+    return bool(
+        np.array_equal(before.outliers, after.outliers)
+        and np.log(ratios).std() < SAME_WEIGHTS
+        and SAME_LEVEL[0] < ratios.mean() < SAME_LEVEL[1]
+    )

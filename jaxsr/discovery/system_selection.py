@@ -1,145 +1,182 @@
-"""Choose a system by its trajectory fit, from the options that each of its parts has.
+"""Choose a system by its trajectory fit, from the candidates for each group of its equations.
 
-One part is varied at a time while the others keep the leader's equations, with all constants free.
+One group is varied at a time while the others keep the leader's equations, with all constants free.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxsr.expressions.postfix import Formula, join, of_trees
-from jaxsr.fit.shooting import Shooting, Shot
-from jaxsr.search.selection import discount
+from jaxsr.fit.shooting import Shooting, ShootingSolution
+from jaxsr.models.likelihood import discount
 
 MARGIN = 9.0  # a fit is finished if it may come this near the leader's score
-RETRIED = 12  # options of a part, once another part has changed
-LEAST_WEIGHT = 12.0  # the measurements that a state counts for, however alike their residuals
+FIRST_ITERATIONS = 40  # for the system that the others then start from
+ITERATIONS = 15
+MOST_SWEEPS = 4
+RETRIED = 12  # candidates of a group, once another group has changed
+FEWEST_INDEPENDENT = 12.0  # the measurements that a state counts for, however alike their residuals
 
 
-class Option(NamedTuple):
-    """Equations for one part of a system."""
+class CandidateEquations(NamedTuple):
+    """Equations for one group of states."""
 
     formula: Formula
     bodies: list[Formula]  # of a user's unknown functions, over the formula's constants
-    bounds: np.ndarray
-    cost: float
+    bounds: np.ndarray  # (2, constants)
+    cost: float  # -2 log prior probability
     start: int = 0  # tells apart the same equations from different constants
 
     @property
     def key(self) -> bytes:
-        return b"".join([*(part.tobytes() for part in self.formula.tree), bytes([self.start])])
+        return b"".join([*(array.tobytes() for array in self.formula.tree), bytes([self.start])])
 
 
-class Entrant(NamedTuple):
-    options: tuple[Option, ...]  # with their fitted constants
-    shot: Shot
+System = Sequence[CandidateEquations]  # an entry for each group
+
+
+def key_of(system: System) -> tuple[bytes, ...]:
+    return tuple(group.key for group in system)
+
+
+class FittedSystem(NamedTuple):
+    groups: System  # with their fitted constants
+    solution: ShootingSolution
 
     @property
     def cost(self) -> float:
-        return sum(option.cost for option in self.options)
+        return sum(group.cost for group in self.groups)
 
     @property
     def bounds(self) -> np.ndarray:
-        return np.hstack([option.bounds for option in self.options])
+        return np.hstack([group.bounds for group in self.groups])
 
-    def is_like(self, other: "Entrant") -> bool:
+    def has_form_of(self, other: "FittedSystem") -> bool:
         """Whether it has the same equations, whatever its constants."""
-        return all(map(np.array_equal, self.shot.formula.tree, other.shot.formula.tree))
+        return all(map(np.array_equal, self.solution.formula.tree, other.solution.formula.tree))
 
-    def at(self, shot: Shot) -> "Entrant":
-        ends = np.cumsum([len(option.formula.constants) for option in self.options])
-        parts = zip(self.options, np.split(shot.formula.constants, ends[:-1]), strict=True)
-        return Entrant(
-            tuple(o._replace(formula=o.formula._replace(constants=c)) for o, c in parts), shot
-        )
-
-
-def _key(options: Sequence[Option]) -> tuple[bytes, ...]:
-    return tuple(option.key for option in options)
+    @classmethod
+    def of(cls, system: System, solution: ShootingSolution) -> "FittedSystem":
+        """The system at a solution's constants."""
+        formulas = with_constants([group.formula for group in system], solution.formula.constants)
+        groups = (g._replace(formula=f) for g, f in zip(system, formulas, strict=True))
+        return cls(tuple(groups), solution)
 
 
-class Contest:
-    """Systems fitted under one set of weights. `order` finds each state's tree among the parts'."""
+def whole(formulas: Sequence[Formula], order: Sequence[int]) -> Formula:
+    """The groups' formulas as one. `order` finds each state's tree among theirs."""
+    return of_trees(join(formulas), order)
+
+
+def with_constants(formulas: Sequence[Formula], constants: np.ndarray) -> list[Formula]:
+    """The groups' formulas, each with its part of the whole's constants."""
+    ends = np.cumsum([len(formula.constants) for formula in formulas])
+    parts = np.split(constants, ends[:-1])
+    return [f._replace(constants=part) for f, part in zip(formulas, parts, strict=True)]
+
+
+class SystemSelection:
+    """Systems fitted under one set of weights, and their scores.
+
+    Attributes:
+        independent: How many independent measurements each state counts for.
+    """
 
     def __init__(
-        self, shooting: Shooting, order: Sequence[int], mapper: Callable[..., Any]
+        self, shooting: Shooting, order: Sequence[int], mapper: Callable[..., Iterable] = map
     ) -> None:
-        self.shooting, self.order, self.mapper = shooting, order, mapper
-        self.tried: set[tuple[bytes, ...]] = set()
-        self.entrants: list[Entrant] = []
-        self.weights = 1.0 * shooting.counts
-        self.least = np.inf
+        self.shooting = shooting
+        self.order = order
+        self.mapper = mapper
+        self.fitted: list[FittedSystem] = []
+        self.independent = shooting.counts
+        self._tried: set[tuple[bytes, ...]] = set()
+        self._least_loss = np.inf
 
     @property
-    def leader(self) -> Entrant:
-        return min(self.entrants, key=self.score)
+    def leader(self) -> FittedSystem:
+        return min(self.fitted, key=self.score)
 
-    def score(self, entrant: Entrant) -> float:
-        """-2 log likelihood with each state's noise level unknown, plus the formulas' cost."""
-        shot = entrant.shot
-        unsettled = 1 + (not shot.converged) * shot.correction / (shot.loss + 1e-300)
-        misfit = self.weights @ np.log(self.shooting.variances(shot) * unsettled)
-        # An unstable system could otherwise fit the noise through the least play in its joints.
-        share = np.max(self.weights / np.maximum(self.shooting.counts, 1))
-        return float(misfit + share * shot.sensitivity) + entrant.cost
+    @property
+    def ranking(self) -> list[FittedSystem]:
+        return sorted(self.fitted, key=self.score)
 
-    def enter(
-        self, systems: Sequence[Sequence[Option]], states: np.ndarray, stiff: bool = False
-    ) -> None:
-        """Fit the systems that have not been tried, from those states."""
-        fresh = {_key(options): options for options in systems}
-        fresh = {key: options for key, options in fresh.items() if key not in self.tried}
-        self.tried |= fresh.keys()
-        leader = self.leader if self.entrants else None
+    def misfit(self, solution: ShootingSolution) -> float:
+        """-2 log likelihood under these weights, with each state's noise level unknown."""
+        variances = self.shooting.variances(solution)
+        if not solution.converged:
+            variances = variances * (1 + solution.correction / (solution.loss + 1e-300))
+        # An unstable system could otherwise fit the noise through any play in its constraints.
+        share = np.max(self.independent / np.maximum(self.shooting.counts, 1))
+        return float(self.independent @ np.log(variances) + share * solution.log_determinant)
 
-        def fit(options: Any) -> Entrant | None:
-            entrant = Entrant(options, None)  # type: ignore[arg-type]
-            formula = of_trees(join([option.formula for option in options]), self.order)
-            goal = np.inf if leader is None else self._goal(leader, entrant.cost)
-            shot = self.shooting.fit(
-                formula, states, entrant.bounds, stiff, 15 if leader else 40, goal
+    def score(self, system: FittedSystem) -> float:
+        return self.misfit(system.solution) + system.cost
+
+    def fit(self, systems: Iterable[System], states: np.ndarray, may_be_stiff: bool) -> None:
+        """Fit those of the systems that have not been tried, from those states."""
+        fresh = {key: each for each in systems if (key := key_of(each)) not in self._tried}
+        self._tried |= fresh.keys()
+        leader = self.leader if self.fitted else None
+
+        def fit_one(system: System) -> FittedSystem | None:
+            cost = sum(group.cost for group in system)
+            solution = self.shooting.fit(
+                whole([group.formula for group in system], self.order),
+                states,
+                np.hstack([group.bounds for group in system]),
+                may_be_stiff,
+                iterations=ITERATIONS if leader else FIRST_ITERATIONS,
+                goal=self._goal(leader, cost) if leader else np.inf,
             )
-            return shot and entrant.at(shot)
+            return None if solution is None else FittedSystem.of(system, solution)
 
-        for entrant in filter(None, self.mapper(fit, fresh.values())):
-            self.entrants.append(entrant)
-            if entrant.shot.converged and entrant.shot.loss < self.least:
-                self._weigh(entrant.shot)
+        for system in filter(None, self.mapper(fit_one, fresh.values())):
+            self.fitted.append(system)
+            if system.solution.converged and system.solution.loss < self._least_loss:
+                self._least_loss = system.solution.loss
+                self.independent = self._independent(system.solution)
 
-    def sweep(self, options: Sequence[Sequence[Option]], expired: Callable[[], bool]) -> None:
-        """Try each part's options with the leader, and its best again until nothing changes."""
-        options = list(options)
-        for _ in range(4):
-            tried = len(self.tried)
-            for place, choices in enumerate(options):
+    def sweep(
+        self, candidates: Sequence[Sequence[CandidateEquations]], expired: Callable[[], bool]
+    ) -> None:
+        """Try each group's candidates with the leader, and its best again until nothing changes."""
+        candidates = list(candidates)
+        for _ in range(MOST_SWEEPS):
+            tried = len(self._tried)
+            for place, choices in enumerate(candidates):
                 if expired():
                     return
-                held, shot = self.leader
+                held, solution = self.leader
                 systems = [(*held[:place], choice, *held[place + 1 :]) for choice in choices]
-                self.enter(systems, shot.states, shot.stiff)
-                scores = {_key(entrant.options): self.score(entrant) for entrant in self.entrants}
-                ranked = sorted(systems, key=lambda system: scores.get(_key(system), np.inf))
-                options[place] = [system[place] for system in ranked[:RETRIED]]
-            if len(self.tried) == tried:
+                self.fit(systems, solution.states, solution.stiff)
+                scores = {key_of(system.groups): self.score(system) for system in self.fitted}
+                systems.sort(key=lambda system: scores.get(key_of(system), np.inf))
+                candidates[place] = [system[place] for system in systems[:RETRIED]]
+            if len(self._tried) == tried:
                 return
 
-    def _goal(self, leader: Entrant, cost: float) -> float:
+    def _goal(self, leader: FittedSystem, cost: float) -> float:
         """The greatest loss at which a system of that cost could matter."""
-        allowed = np.clip((MARGIN + leader.cost - cost) / np.maximum(self.weights, 1), -50, 50)
-        squares = self.shooting.variances(leader.shot) * self.shooting.counts
-        return float(squares.sum() + np.max(squares * np.expm1(allowed)))
+        room = (MARGIN + leader.cost - cost) / np.maximum(self.independent, 1)
+        squares = self.shooting.variances(leader.solution) * self.shooting.counts
+        return float(squares.sum() + np.max(squares * np.expm1(np.clip(room, -50, 50))))
 
-    def _weigh(self, shot: Shot) -> None:
+    def _independent(self, closest: ShootingSolution) -> np.ndarray:
         """What even the closest fit leaves says how many independent values there are.
 
         States are coupled, so a flaw that shows in one casts doubt on the others too.
         """
-        present, counts, self.least = self.shooting.present, self.shooting.counts, shot.loss
-        most = np.maximum(counts / LEAST_WEIGHT, 1)
-        columns = zip(shot.residuals[: len(present)].T, present.T, most, strict=True)
-        fewer = np.array(
-            [discount(r[seen], False, m) if seen.any() else 1 for r, seen, m in columns]
-        )
-        fewer = np.clip(np.exp(np.log(fewer).mean()), fewer, most)
-        self.weights = counts**2 / (counts + 2) / fewer
+        counts = self.shooting.counts
+        observable = self.shooting.dataset.observations.observable
+        residuals = closest.residuals[: len(observable)]
+        most = np.maximum(counts / FEWEST_INDEPENDENT, 1)
+        discounts = np.ones(len(counts))
+        for state in np.unique(observable[self.shooting.measured]):
+            own = residuals[self.shooting.measured & (observable == state)]
+            discounts[state] = discount(own, False, most[state])
+        discounts = np.clip(np.exp(np.log(discounts).mean()), discounts, most)
+        # The noise level is estimated too, which takes a few measurements' word for less.
+        return counts**2 / (counts + 2) / discounts

@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jaxsr.data.dataset import RunDataset
+from jaxsr.data.observations import MEASURED, Observations
 from jaxsr.data.runs import Runs
 from jaxsr.errors import InputError
 from jaxsr.expressions.template import Template
@@ -18,10 +20,14 @@ from jaxsr.io.names import find, listed, symbols
 from jaxsr.io.selection import FEWEST_ROWS, NOISES, check_sizes
 from jaxsr.io.timelines import read_inputs, timeline, with_starts
 
-MOST_STATES, MOST_INPUTS = 24, 24
+if TYPE_CHECKING:
+    from pint import Unit
+
+MOST_STATES = 24
+MOST_INPUTS = 24
 
 
-class Part(NamedTuple):
+class EquationGroup(NamedTuple):
     """States whose equations share constants or functions. Without a template, nothing is known."""
 
     states: tuple[int, ...]
@@ -30,7 +36,7 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Experiments:
-    runs: Runs
+    dataset: RunDataset
     time: str
     experiment: str | None
     states: tuple[str, ...]
@@ -38,19 +44,18 @@ class Experiments:
     hold: tuple[str, ...]
     symbols: dict[str, str]  # of the states and then the inputs
     names: list[str]  # of the runs
-    parts: list[Part]
-    noise: str | None  # "constant", "proportional" or "given", if the user said
+    groups: list[EquationGroup]
+    noise: str | None  # "constant" or "proportional", if the user said
+    rows: int  # that are in use
     rows_left_out: int
     columns_left_out: dict[str, str]
-    units: dict[str, Any] | None = None  # of the time, the states and the inputs
+    lines_left_out: dict[str, int]  # of a file, by reason
+    empty_cells: dict[str, int]  # that say <LOD or n.d., by column
+    notes: tuple[str, ...]  # what else was decided in reading the table, as sentences
+    readings: dict[str, str]  # of each input, between its samples
+    units: dict[str, "Unit"] | None = None  # of the time, the states and the inputs
+    unit_texts: dict[str, str] = field(default_factory=dict)  # as the user wrote them
     guesses: Any = None
-    # The rest describes the user's table, and is empty for runs that were made from arrays.
-    rows: np.ndarray | None = None  # the position there of each row of `runs.Y`, from 0
-    censored: np.ndarray | None = None  # int8 like `runs.Y`: -1 below that limit, +1 above it
-    lines_left_out: dict[str, int] = field(default_factory=dict)  # of a file, by reason
-    empty_cells: dict[str, int] = field(default_factory=dict)  # that say <LOD or n.d., by column
-    notes: tuple[str, ...] = ()  # what else was decided in reading the table, as sentences
-    readings: dict[str, str] = field(default_factory=dict)  # of each input, between its samples
 
 
 def select_runs(
@@ -81,7 +86,7 @@ def select_runs(
     states = listed(states, columns)
     _check_roles(time, experiment, states, inputs, texts)
     names = symbols(columns)
-    groups, used = parse_system(texts, names, [*states, *inputs])
+    parsed, used = parse_system(texts, names, [*states, *inputs], time)
     inputs, named = used[len(states) :], used[len(states) + len(inputs) :]
 
     line = timeline(columns, time, experiment)
@@ -98,48 +103,54 @@ def select_runs(
                 cubics = np.delete(cubics, place, axis=1)
     kept = ~np.isnan(Y[line.rows]).all(axis=1)
     rows = line.rows[kept]
-    runs = Runs(
-        line.t,
-        line.run,
-        cubics,
-        jumps,
-        line.node[kept],
+    observations = Observations.of_cells(
         Y[rows],
-        given if given is None else given[rows],
-        known,
+        points=line.node[kept],
+        censored=np.column_stack([state.censored for state in measured])[rows],
+        rows=columns.positions(rows),
+        sigma=None if given is None else given[rows],
     )
-    _check_runs(runs, states)
+    runs = Runs(line.t, line.run, cubics, jumps, known)
+    observations = observations.subset(~_repeats_of_starts(observations, runs))
+    _check_runs(observations, runs, states)
     check_sizes(
-        {name: runs.Y[:, k] for k, name in enumerate(states)}
+        {name: Y[rows, k] for k, name in enumerate(states)}
         | {name: cubics[:, k, 0] for k, name in enumerate(inputs)}
         | {time: line.t}
     )
-    parts = [Part(tuple(map(states.index, group)), template) for group, template in groups]
-    parts += [Part((k,), None) for k, name in enumerate(states) if name not in texts]
+    groups = [EquationGroup(tuple(map(states.index, own)), template) for own, template in parsed]
+    groups += [EquationGroup((k,), None) for k, name in enumerate(states) if name not in texts]
     empty_cells, notes = special_cells({n: columns[n] for n in (*states, *inputs) if n != time})
     if line.kind != "numbers":
         origin = " from the earliest row" if line.kind == "dates" else ""
         notes += (f"The {line.kind} in {time!r} count in seconds{origin}.",)
     return Experiments(
-        runs,
-        time,
-        experiment,
-        tuple(states),
-        tuple(inputs),
-        tuple(name for name in hold if name in inputs),
-        {name: names[name] for name in (*states, *inputs)},
-        line.names,
-        sorted(parts, key=lambda part: part.states),
-        "given" if given is not None else sigma,
-        len(Y) - len(rows),
-        left_out,
-        rows=columns.positions(rows),
-        censored=np.column_stack([state.censored for state in measured])[rows] * ~np.isnan(Y[rows]),
+        dataset=RunDataset.of(runs, observations),
+        time=time,
+        experiment=experiment,
+        states=tuple(states),
+        inputs=tuple(inputs),
+        hold=tuple(name for name in hold if name in inputs),
+        symbols={name: names[name] for name in (*states, *inputs)},
+        names=line.names,
+        groups=sorted(groups, key=lambda group: group.states),
+        noise=sigma if given is None else None,
+        rows=len(rows),
+        rows_left_out=len(Y) - len(rows),
+        columns_left_out=left_out,
         lines_left_out=columns.lines_left_out,
         empty_cells=empty_cells,
         notes=columns.notes + notes,
         readings={name: readings[name] for name in inputs},
     )
+
+
+def _repeats_of_starts(observations: Observations, runs: Runs) -> np.ndarray:
+    """The cells that only restate a known start, and would pass for readings with no error."""
+    run = runs.run[observations.point]
+    starts = runs.known_starts[run, observations.observable]
+    same = np.isclose(observations.value, starts, rtol=1e-9, atol=0)
+    return same & (observations.point == runs.firsts[run])
 
 
 def _default_states(columns: dict[str, np.ndarray], left_out: dict[str, str]) -> list[str]:
@@ -230,16 +241,19 @@ def _sigmas(
     return np.where(np.isnan(Y), np.nan, table)
 
 
-def _check_runs(runs: Runs, states: list[str]) -> None:
+def _check_runs(observations: Observations, runs: Runs, states: list[str]) -> None:
+    measured = observations.censored == MEASURED
     for k, name in enumerate(states):
-        count = (
-            len(np.unique(runs.node[~np.isnan(runs.Y[:, k])])) + np.isfinite(runs.known[:, k]).sum()
-        )
+        own = observations.observable == k
+        known = runs.firsts[np.isfinite(runs.known_starts[:, k])]
+        count = len(np.union1d(observations.point[own & measured], known))
         if count < FEWEST_ROWS:
+            limits = " besides its limits" * bool((own & ~measured).any())
             raise InputError(
-                f"the state {name!r} has only {count} row{'s' * int(count != 1)} "
-                "at different times; "
-                f"a law needs at least {FEWEST_ROWS}"
+                f"the state {name!r} has only {count} row{'s' * (count != 1)} "
+                f"at different times{limits}; a law needs at least {FEWEST_ROWS}"
             )
-    if len(runs.legs) < FEWEST_ROWS - 1:
+        if not own.any():
+            raise InputError(f"the state {name!r} has no values but its known starts")
+    if len(runs.origins) < FEWEST_ROWS - 1:
         raise InputError("almost no run has more than one time, so there is no change to explain")

@@ -11,7 +11,7 @@ from jaxsr.data.steps import lacks_first_setting
 from jaxsr.errors import InputError
 from jaxsr.io.cells import labels, numbers, same_label
 from jaxsr.io.columns import as_table
-from jaxsr.io.names import matches
+from jaxsr.io.conversion import counterpart
 from jaxsr.io.times import DAY, holds_dates, past_midnight, read_times, read_times_beside
 
 
@@ -149,10 +149,11 @@ def with_starts(
     if isinstance(initial, Mapping):
         initial = {name: np.atleast_1d(cells) for name, cells in initial.items()}
     columns = as_table(initial, states[0])
+    roles = [role for role in (time, experiment, *states) if role]
     given = {
-        role: columns[found[0]]
-        for role in (time, experiment, *states)
-        if role and (found := matches(role, columns))
+        role: cells
+        for role in roles
+        if (cells := counterpart(role, columns, others=roles)) is not None
     }
     if not given.keys() & set(states):
         raise InputError(f"initial has none of the states ({', '.join(states)})")

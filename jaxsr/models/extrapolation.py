@@ -41,7 +41,7 @@ class ExtrapolatedEuler(diffrax.AbstractAdaptiveSolver):
 
     def step(
         self, terms: PyTree, t0: PyTree, t1: PyTree, y0: Layers, args: PyTree, *_: PyTree
-    ) -> tuple[Layers, Layers, dict[str, Layers], None, diffrax.RESULTS]:
+    ) -> tuple[Layers, Layers, dict[str, Layers], None, PyTree]:
         jacobians = jnp.moveaxis(self.evaluate(t0, y0, args)[1], 2, 0)
         identity = jnp.eye(len(y0))[None]
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxsr.expressions.interpreter import Route, blank_tape, forward, reverse, route
 from jaxsr.expressions.links import Links, link
@@ -198,8 +199,8 @@ def _integrate(
         force_dtmin=False,
     )
 
-    def evaluate(time: Array, y: Array, block: tuple[Array, Array]) -> tuple[Array, Array]:
-        return rates(y, time, *block, system, sweep)
+    def evaluate(time: ArrayLike, y: Array, block: tuple[Array, Array]) -> tuple[Array, Array]:
+        return rates(y, jnp.asarray(time), *block, system, sweep)
 
     def advance(progress: _Progress) -> _Progress:
         block = take(intervals, progress.done)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsr.data.runs import Runs
+from jaxsr.data.dataset import RunDataset
 from jaxsr.data.signals import refined
 from jaxsr.errors import unknown
 from jaxsr.expressions.postfix import Formula
@@ -24,7 +24,7 @@ WIDE_RANGE = 300
 CROWDED_SHARE = 1 / 8
 
 TableRows = tuple[np.ndarray, np.ndarray]  # (features, rows) and (targets, rows)
-RunRows = tuple[Runs, list[str]]  # and the runs' names
+RunRows = tuple[RunDataset, list[str]]  # and the runs' names
 Rows = TableRows | RunRows
 
 
@@ -79,7 +79,7 @@ def rows_of(table: tables.TableLike, source: Source, dynamics: Dynamics | None) 
         sigma=None,
         formula=dict.fromkeys(source.targets, "0"),  # with a formula, constant inputs are kept
     )
-    return found.runs, found.names
+    return found.dataset, found.names
 
 
 def section(record: Record, rows: TableRows | None, target: int) -> Section:
@@ -125,18 +125,20 @@ def section(record: Record, rows: TableRows | None, target: int) -> Section:
 
 def trajectories(record: Record, dynamics: Dynamics, rows: RunRows) -> list[Trajectory]:
     """Up to `MOST_RUNS` runs, spread over all. A new run starts from its first values."""
-    runs, names = rows
+    dataset, names = rows
+    runs = dataset.runs
+    row_nodes, cells = dataset.as_matrix()
     system = System(record.law.formula, record.source, dynamics)
     fitted_runs = {run.name: run for run in dynamics.runs}
     chosen = np.unique(np.linspace(0, len(names) - 1, MOST_RUNS).astype(int))
     found = []
     for run in chosen:
-        own_rows = runs.run[runs.node] == run
+        own_rows = runs.run[row_nodes] == run
         if not own_rows.any():
             continue
         nodes = np.flatnonzero(runs.run == run)
         t = runs.t[nodes]
-        Y = runs.Y[own_rows]
+        Y = cells[own_rows]
         began = t[0]
         start = Y[np.argmax(~np.isnan(Y), axis=0), range(Y.shape[1])]
         known = fitted_runs.get(names[run])
@@ -146,7 +148,7 @@ def trajectories(record: Record, dynamics: Dynamics, rows: RunRows) -> list[Traj
         fine = np.union1d(t, np.linspace(began, t[-1], CURVE_POINTS))
         cubics = refined(t, runs.inputs[nodes], fine)
         states = integrate(system, fine, cubics, np.zeros(1, int), start[None], SIMULATION_STEPS)
-        times = runs.t[runs.node[own_rows]]
+        times = runs.t[row_nodes[own_rows]]
         points = []
         for state, values in enumerate(Y.T):
             shown = _shown(record, state, values, MOST_POINTS // len(chosen))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.tree_util import Partial
 
+from jaxsr.data.amounts import amounts_among
 from jaxsr.expressions.operators import OPERATORS, VARIABLE
 from jaxsr.expressions.postfix import nodes_of, pack
 from jaxsr.models.blocks import BLOCK, SEARCH_ROWS, in_blocks, lay_out, magnitudes, output_sizes
@@ -171,8 +172,8 @@ def _probes(X: np.ndarray) -> np.ndarray:
 
 
 def _emptied(probes: np.ndarray) -> np.ndarray:
-    """Some of the points with zero in some or all of the columns that are never negative."""
+    """Some of the points with zero in some or all of the columns that are amounts."""
     rng = np.random.default_rng(0)
     chances = np.where(np.arange(probes.shape[1]) % 8, 0, rng.uniform(0, 1.2, probes.shape[1]))
-    amounts = probes.min(axis=1, keepdims=True) >= 0
+    amounts = amounts_among(probes)[:, None]
     return np.where(amounts & (rng.uniform(size=probes.shape) < chances), 0, probes)

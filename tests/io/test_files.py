@@ -219,7 +219,7 @@ def test_labels_stay_as_they_are_written(tmp_path, more, note):
     table = as_table(tmp_path / "t.csv", "t")
     found = select_runs(table, "t", None, (), "run", tmp_path / "start.csv", (), None, None)
     assert found.names == names
-    np.testing.assert_equal(found.runs.known[:5, 0], [np.nan, 5, 6, np.nan, np.nan])
+    np.testing.assert_equal(found.dataset.runs.known_starts[:5, 0], [np.nan, 5, 6, np.nan, np.nan])
     part = pickle.loads(pickle.dumps(table.take(np.arange(2, 7))))
     assert labels("run", part["run"], np.arange(5))[0] == names[:3]
     assert part.positions(np.array([0, 4])).tolist() == [2, 6]
@@ -248,7 +248,7 @@ def test_a_state_without_replicates_counts_once(tmp_path):
     found = select_runs(
         as_table(tmp_path / "t.csv", "t"), "t", None, (), None, None, (), None, None
     )
-    assert np.isfinite(found.runs.Y).sum(axis=0).tolist() == [6, 3]
+    assert np.isfinite(found.dataset.as_matrix()[1]).sum(axis=0).tolist() == [6, 3]
 
 
 def test_different_columns_under_one_name_take_their_own(tmp_path):

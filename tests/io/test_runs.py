@@ -44,18 +44,18 @@ def written(form):
 )
 def test_times_in_any_spelling_count_in_seconds(t):
     found = runs_of({"t": t, "A": A})
-    assert np.diff(found.runs.t).tolist() == [1200, 1500, 900]
+    assert np.diff(found.dataset.runs.t).tolist() == [1200, 1500, 900]
     assert "seconds" in found.notes[0]
 
 
 def test_two_fields_are_minutes_and_seconds_if_the_header_says_so():
     table = {"t (mm:ss)": ["0:00", "0:30", "1:00", "10:15"], "A": A}
-    assert runs_of(table).runs.t.tolist() == [0, 30, 60, 615]
+    assert runs_of(table).dataset.runs.t.tolist() == [0, 30, 60, 615]
 
 
 def test_a_date_in_its_own_column_adds_its_days():
     table = {"day": ["17.03.2026", None, "19.03.2026", None], "A": A}
-    t = runs_of(table | {"t": ["9:00", "10:00", "11:00", "12:00"]}).runs.t
+    t = runs_of(table | {"t": ["9:00", "10:00", "11:00", "12:00"]}).dataset.runs.t
     assert (np.diff(t) / 3600).tolist() == [1, 49, 1]
 
 
@@ -79,8 +79,8 @@ def test_unclear_times_get_their_cause(t, cause):
 @pytest.mark.parametrize("start", ["2026-03-17T23:10", "17.03.2026 23:10", -600])
 def test_a_known_start_keeps_its_distance_from_dated_rows(t, start):
     found = runs_of({"t": t, "A": A}, ["t"], initial={"t": start, "A": 1.1})
-    assert found.runs.t.tolist() == [-600, 0, 1200, 2700, 3600]
-    np.testing.assert_allclose(found.runs.inputs_at(np.array([0]), np.array([0.5])), -300)
+    assert found.dataset.runs.t.tolist() == [-600, 0, 1200, 2700, 3600]
+    np.testing.assert_allclose(found.dataset.runs.inputs_at(np.array([0]), np.array([0.5])), -300)
 
 
 def test_a_dated_start_needs_a_dated_table():
@@ -95,7 +95,9 @@ def test_labels_in_a_frame_stay_text_also_in_initial():
         table, experiment="run", initial={"run": ["1.10", "None", 1000], "A": [2, 3, 4]}
     )
     assert found.names == names
-    np.testing.assert_equal(found.runs.known[:, 0], [np.nan, 2, np.nan, np.nan, 4, 3, np.nan])
+    np.testing.assert_equal(
+        found.dataset.runs.known_starts[:, 0], [np.nan, 2, np.nan, np.nan, 4, 3, np.nan]
+    )
 
 
 def halfway(values, hold=()):
@@ -103,7 +105,7 @@ def halfway(values, hold=()):
     t = np.arange(float(len(values)))
     found = runs_of({"t": t, "A": np.exp(-t), "F": values}, ["F"], hold=hold)
     nodes = np.arange(len(t) - 1)
-    return found.readings["F"], found.runs.inputs_at(nodes, np.full(len(nodes), 0.5))[0]
+    return found.readings["F"], found.dataset.runs.inputs_at(nodes, np.full(len(nodes), 0.5))[0]
 
 
 def sparse(rows, levels, count):
@@ -168,9 +170,9 @@ def test_a_condition_is_constant_and_positions_follow_the_runs():
     table |= {"No": range(1, 9), "A": [">2", 2, 1, "n.d.", 0.5, 0.7, "< 0,02", "≤0.1"]}
     found = runs_of(table, ["T"], "run", states=None)
     assert found.readings == {"T": "constant"}
-    assert found.rows.tolist() == [0, 2, 4, 6, 1, 5, 7]
-    assert found.runs.Y[:, 0].tolist() == [2, 1, 0.5, 0.02, 2, 0.7, 0.1]
-    assert found.censored[:, 0].tolist() == [1, 0, 0, -1, 0, 0, -1]
+    assert found.dataset.observations.row.tolist() == [0, 2, 4, 6, 1, 5, 7]
+    assert found.dataset.as_matrix()[1][:, 0].tolist() == [2, 1, 0.5, 0.02, 2, 0.7, 0.1]
+    assert found.dataset.observations.censored.tolist() == [1, 0, 0, -1, 0, 0, -1]
     assert found.empty_cells == {"A": 1}
     assert found.columns_left_out == {"No": "counts rows"}
 

@@ -11,9 +11,10 @@ import jaxsr
 from benchmarks.reactors import COLUMNS, SATURATING, standing
 from benchmarks.systems import CASE_B, case_b, solve, table_of, unseen_feed, verdict
 from jaxsr.cli import main
-from jaxsr.data.clipping import unclipped
-from jaxsr.data.smoothing import Smoothed
+from jaxsr.data.clipping import with_clipped_zeros
 from jaxsr.io.experiments import select_runs
+from jaxsr.models.likelihood import Likelihood
+from jaxsr.models.smoothing import smooth
 
 CHAIN = {"A": "-k1*A", "B": "k1*A - k2*B"}
 TIMES = np.array([0, 0.3, 0.7, 1.5, 2, 3.5, 5, 8])
@@ -116,7 +117,7 @@ def test_absolute_loss_shrugs_off_an_outlier():
     table, _ = chain_table(noise=0.002)
     table["B"][3] += 0.5
     fits = [
-        jaxsr.discover_ode(table, "t", formula=CHAIN, loss=loss, certify=False)
+        jaxsr.discover_ode(table, "t", formula=CHAIN, loss=loss, sigma="constant", certify=False)
         for loss in ("absolute", "squared")
     ]
     errors = [abs(fit.constants["k2"] - 0.3) + abs(fit.constants["k1"] - 0.9) for fit in fits]
@@ -241,7 +242,7 @@ def test_a_law_may_use_the_time_itself():
     np.testing.assert_allclose(result.simulate([1, 3], [1])[:, 0], [1, np.exp(-6.4)], rtol=1e-6)
 
 
-def test_readings_clipped_at_zero_are_restored_but_a_real_absence_is_not():
+def test_readings_clipped_at_zero_are_censored_but_a_real_absence_is_not():
     t, rng = np.linspace(0, 10, 200), np.random.default_rng(0)
     noise = rng.normal(0, 0.05, (2, 200))
     table = {
@@ -249,7 +250,9 @@ def test_readings_clipped_at_zero_are_restored_but_a_real_absence_is_not():
         "gone": np.maximum(np.exp(-3 * t) + noise[0], 0),
         "late": (t > 5) * (t - 4 + noise[1]),
     }
-    runs = select_runs(table, "t", None, (), None, None, (), None, None).runs
-    Y = unclipped(runs, Smoothed(runs, False, False)).Y
-    assert abs(Y[50:, 0].mean()) < 0.6 * table["gone"][50:].mean()
-    assert Y[:, 1].tolist() == table["late"].tolist()
+    dataset = select_runs(table, "t", None, (), None, None, (), None, None).dataset
+    first = smooth(dataset, Likelihood("constant"))
+    marked = with_clipped_zeros(dataset, first.predicted, first.errors.deviations)
+    assert set(marked.observations.observable[marked.observations.censored != 0]) == {0}
+    gone = smooth(marked, Likelihood("constant")).splines[0](np.arange(50, 200))
+    assert abs(gone.mean()) < 0.6 * table["gone"][50:].mean()
