@@ -107,6 +107,7 @@ def _law(results: Sequence[Result], laws: _Laws, source: Source) -> Law:
         ),
         certificate=skipped[0] if skipped else combined([(each, 1.0) for each in certificates]),
         units=None if results[0].law.units is None else units,
+        findings=tuple(finding for result in results for finding in result.law.findings),
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxsr.expressions.printing import python
+from jaxsr.result.findings import findings_of
 from jaxsr.result.records import Dynamics, Law, Record, Source, equations
 
 
@@ -18,6 +19,7 @@ def describe(record: Record) -> dict[str, Any]:
     correlations = zip(law.names, law.uncertainty.correlations, strict=True)
     report = {
         "equations": equations(law.formula, source),
+        "findings": [finding._asdict() for finding in findings_of(record)],
         "symbols": dict(source.symbols),
         "functions": {name: python(body, symbols) for name, body in law.functions.items()},
         "constants": describe_constants(law),

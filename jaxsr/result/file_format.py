@@ -58,7 +58,9 @@ LAYOUT: dict[type, dict[str, str]] = {
         "uncertainty": "uncertainty",
         "certificate": "certificate",
         "units": "units",
+        "findings": "findings",
     },
+    records.Finding: {"kind": "kind", "message": "message"},
     Uncertainty: {
         "std": "std",
         "margin": "margin",

@@ -39,6 +39,13 @@ class Source(NamedTuple):
         return np.where(sizes > 0, sizes, 1)
 
 
+class Finding(NamedTuple):
+    """Something that the user should know of the answer."""
+
+    kind: str  # for programs, such as "undetermined_constant"
+    message: str  # a sentence, for people
+
+
 class Law(NamedTuple):
     """The answer, and what is known of its constants."""
 
@@ -49,6 +56,10 @@ class Law(NamedTuple):
     uncertainty: Uncertainty
     certificate: Certificate
     units: list[str | None] | None = None  # of its constants, if the columns have them
+    findings: tuple[Finding, ...] = ()  # besides those that `result.findings` derives from numbers
+
+    def with_findings(self, *findings: Finding) -> "Law":
+        return self._replace(findings=(*self.findings, *findings))
 
 
 class Outlier(NamedTuple):

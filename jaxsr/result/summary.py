@@ -8,6 +8,7 @@ import numpy as np
 from jaxsr.expressions.postfix import Formula
 from jaxsr.expressions.printing import pretty, short
 from jaxsr.result.description import describe_constants, describe_noise
+from jaxsr.result.findings import findings_of
 from jaxsr.result.records import Law, Record, equations, readable_equations
 
 SHOWN_RUNS = 8
@@ -27,9 +28,10 @@ _READINGS = {
 
 
 def summary(record: Record) -> str:
-    """The law, what its names stand for, its constants, the fit and proof, rivals, the front."""
+    """The law, its legend, the findings, its constants, the fit and proof, rivals, the front."""
     sections = [
         legend(record),
+        (finding.message for finding in findings_of(record)),
         _constant_lines(record.law),
         fit_lines(record),
         run_lines(record),
@@ -123,8 +125,6 @@ def _constant_lines(law: Law) -> Iterator[str]:
     strong = [pair for pair in pairs if abs(correlations[pair]) > STRONG_CORRELATION]
     for i, j in sorted(strong, key=lambda pair: -abs(correlations[pair]))[:SHOWN_CORRELATIONS]:
         yield f"{law.names[i]} and {law.names[j]} are correlated ({correlations[i, j]:.4f})"
-    for name, value in law.merged.items():
-        yield f"{name} is redundant, and was set to {value}"
 
 
 def _noise_lines(record: Record) -> Iterator[str]:
