@@ -26,6 +26,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--certify", type=float, default=3.0, metavar="SECONDS")
+    parser.add_argument("--sigma", help="`constant` for plain least squares, as NIST fits")
     options = parser.parse_args()
     print("| Set | Constants | RSS digits | Standard errors' digits | Certificate | Seconds |")
     print("| --- " * 6 + "|")
@@ -35,9 +36,15 @@ def main() -> None:
         table["y"] = table["y"] if known["response"] == "y" else np.log(table["y"])
         start = time.perf_counter()
         report = jaxsr.discover(
-            table, "y", formula=known["model"], seed=options.seed, certify=options.certify
+            table,
+            "y",
+            formula=known["model"],
+            seed=options.seed,
+            certify=options.certify,
+            sigma=options.sigma,
         ).to_dict()
-        seconds, status = time.perf_counter() - start, report["certificate"]["status"]
+        seconds = time.perf_counter() - start
+        status = report["certificate"]["status"]
         # Terms of one form can come out in any order, so the errors are compared sorted.
         errors = np.sort([constant["std"] or np.inf for constant in report["constants"].values()])
         certified = np.sort(list(known["std"].values()))

@@ -6,7 +6,7 @@ than it can round.
 """
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,8 +29,8 @@ from jaxsr.expressions.operators import (
 from jaxsr.expressions.tabulation import OF_A_BASE
 from jaxsr.models.separation import CENTRED
 
-ROUNDING = 1e-13
-HUGE = 1e300
+ROUNDING = 1e-13  # of its size, by which each step is widened; also covers a sum over one block
+HUGE = 1e300  # beyond this, a value counts as unbounded
 OVERFLOW = 1500.0  # no float64 can scale down the exponential of this
 CODES = (VARIABLE, CONSTANT, INTEGER, ADD, MULTIPLY, *np.flatnonzero(ARITY == 1).tolist())
 
@@ -57,9 +57,14 @@ class Enclosure(NamedTuple):
 
     @property
     def reach(self) -> Array:
+        """The furthest that the value can be from the centre."""
         return (
             sum(jnp.abs(self.slopes[..., k, :]) for k in range(self.blame.shape[-1])) + self.slack
         )
+
+
+# A node's enclosure, its tree's shift, and whether the node is undefined all over the box.
+_Step = tuple[Enclosure, Array, Array]
 
 
 def blank_stack(depth: int, sides: int, rows: int) -> Enclosure:
@@ -81,28 +86,29 @@ def enclose(
     A centred exponential is divided by its value on one row, so that only its shape varies over
     the box. `shifts` are what that takes off the arguments, as planes; the `first` block sets them.
     """
-    sides, zero = box.shape[1], jnp.zeros(columns.shape[1])
+    sides = box.shape[1]
+    zero = jnp.zeros(columns.shape[1])
 
-    def leaf(op: int, stack: Enclosure, slot: Array, n: Array, shift: Array) -> Enclosure:
+    def leaf(op: int, n: Array) -> Enclosure:
         if op != CONSTANT:
             value = take(columns, n) if op == VARIABLE else zero + n
             return Enclosure(value, value, value, jnp.zeros((sides, len(zero))), zero, box[0] * 0)
-        low, high, mine = take(box[0], n), take(box[1], n), 1.0 * (indices(sides) == n)
-        slopes, slack = (mine * (high - low) / 2)[:, None] + zero, ROUNDING * (abs(low) + abs(high))
+        low, high = take(box[0], n), take(box[1], n)
+        mine = 1.0 * (indices(sides) == n)
+        slopes = (mine * (high - low) / 2)[:, None] + zero
+        slack = ROUNDING * (abs(low) + abs(high))
         return Enclosure(
             low + zero, high + zero, (low + high) / 2 + zero, slopes, slack + zero, mine
         )
 
-    def branch(op: int, stack: Enclosure, slot: Array, n: Array, shift: Array) -> Any:
-        a, undefined = take(stack, slot), jnp.array(False)
+    def branch(op: int, stack: Enclosure, slot: Array, n: Array, shift: Array) -> _Step:
+        a = take(stack, slot)
+        undefined = jnp.array(False)
         if OPERATORS[op].arity == 0:
-            return leaf(op, stack, slot, n, shift), shift, undefined
+            return leaf(op, n), shift, undefined
         if OPERATORS[op].arity == 2:
-            return (
-                _tightened((_add if op == ADD else _multiply)(a, take(stack, slot + 1))),
-                shift,
-                undefined,
-            )
+            combine = _add if op == ADD else _multiply
+            return _tightened(combine(a, take(stack, slot + 1))), shift, undefined
         least, most = OPERATORS[op].domain
         undefined = jnp.any((a.high < least) | (a.low > most))
         if op == EXP:
@@ -110,7 +116,7 @@ def enclose(
             a, shift = lax.cond(n == CENTRED, _centre, lambda a, s, _: (a, s), a, shift, first)
         return _tightened(_apply(OPERATORS[op], a, n)), shift, undefined
 
-    def visit(i: Array, carry: Any) -> Any:
+    def visit(i: Array, carry: _Step) -> _Step:
         stack, shifts, undefined = carry
         case, n, slot, owner = take(code[:4], i)
         branches = [partial(branch, op) for op in CODES]
@@ -123,12 +129,12 @@ def enclose(
 def _add(a: Enclosure, b: Enclosure) -> Enclosure:
     total: Enclosure = jax.tree.map(jnp.add, a, b)
     slack = total.slack + ROUNDING * (abs(total.centre) + a.reach + b.reach)
-    return total._replace(slack=slack, blame=_share(a, b, a.high - a.low, b.high - b.low))
+    return total._replace(slack=slack, blame=_blame(a, b, a.high - a.low, b.high - b.low))
 
 
 def _multiply(a: Enclosure, b: Enclosure) -> Enclosure:
     # Zero times an end at infinity is zero: the values themselves are all finite.
-    p, q, r, s = (_or(x * y, 0) for x in (a.low, a.high) for y in (b.low, b.high))
+    p, q, r, s = (_if_nan(x * y, 0) for x in (a.low, a.high) for y in (b.low, b.high))
     size_a, size_b = abs(a.centre) + a.reach, abs(b.centre) + b.reach
     return Enclosure(
         jnp.minimum(jnp.minimum(p, q), jnp.minimum(r, s)),
@@ -139,7 +145,7 @@ def _multiply(a: Enclosure, b: Enclosure) -> Enclosure:
         + abs(b.centre) * a.slack
         + a.reach * b.reach
         + ROUNDING * size_a * size_b,
-        _share(a, b, _or(a.reach / size_a, 1), _or(b.reach / size_b, 1)),
+        _blame(a, b, _if_nan(a.reach / size_a, 1), _if_nan(b.reach / size_b, 1)),
     )
 
 
@@ -150,16 +156,12 @@ def _apply(operator: Operator, a: Enclosure, n: Array) -> Enclosure:
     low, high = jnp.where(low == 0, 0.0, low), jnp.where(high == 0, -0.0, high)
     middle = (low + high) / 2
     at_low, at_high, value = (operator.apply(jnp, x, x, n) for x in (low, high, middle))
-    slope = operator.slopes[0](jnp, middle, middle, n, value)
+    slope = operator.derivatives[0](jnp, middle, middle, n, value)
     bent, least, most = operator.turns(jnp, low, high, n)
-    below, above = (
-        at_low - value - slope * (low - middle),
-        at_high - value - slope * (high - middle),
-    )
-    under, over = (
-        jnp.minimum(jnp.minimum(below, above), 0),
-        jnp.maximum(jnp.maximum(below, above), 0),
-    )
+    off_low = at_low - value - slope * (low - middle)
+    off_high = at_high - value - slope * (high - middle)
+    under = jnp.minimum(jnp.minimum(off_low, off_high), 0)
+    over = jnp.maximum(jnp.maximum(off_low, off_high), 0)
     size = abs(at_low) + abs(at_high) + abs(value) + abs(slope) * (abs(a.centre) + a.reach)
     floor = jnp.where((n == OF_A_BASE) | (a.low == a.high), -jnp.inf, operator.floor)
     return Enclosure(
@@ -173,22 +175,27 @@ def _apply(operator: Operator, a: Enclosure, n: Array) -> Enclosure:
 
 
 def _centre(a: Enclosure, shift: Array, first: Array) -> tuple[Enclosure, Array]:
+    """An exponent less its plane on the row where it is greatest, and that plane."""
     row = jnp.argmax(a.centre)
     shift = jnp.where(first, jnp.append(take(a.slopes.T, row), take(a.centre, row)), shift)
-    by, reach = shift[-1], abs(shift[:-1]).sum()
+    by = shift[-1]
+    reach = abs(shift[:-1]).sum()
     spare = ROUNDING * (abs(by) + reach + abs(a.centre) + a.reach)
     low, high = a.low - by - reach - spare, a.high - by + reach + spare
     slopes = a.slopes - shift[:-1, None]
     widths = jnp.abs(slopes) @ jnp.ones_like(a.centre) + a.blame * jnp.minimum(a.slack, 1e100).sum()
-    blame = _or(widths / widths.sum(), 0)
+    blame = _if_nan(widths / widths.sum(), 0)
     return _tightened(Enclosure(low, high, a.centre - by, slopes, a.slack + spare, blame)), shift
 
 
 def _tightened(x: Enclosure) -> Enclosure:
     """Cut the interval down to the plane's range, and drop a plane that says less than it."""
-    reach = _or(x.reach + 0 * x.centre, jnp.inf)
+    reach = _if_nan(x.reach + 0 * x.centre, jnp.inf)
     low, high = jnp.fmax(x.low, x.centre - reach), jnp.fmin(x.high, x.centre + reach)
-    low, high = jnp.minimum(_or(low, -jnp.inf), HUGE), jnp.maximum(_or(high, jnp.inf), -HUGE)
+    low, high = (
+        jnp.minimum(_if_nan(low, -jnp.inf), HUGE),
+        jnp.maximum(_if_nan(high, jnp.inf), -HUGE),
+    )
     low, high = low - ROUNDING * abs(low), high + ROUNDING * abs(high)
     half = (high - low) / 2
     flat = ~(x.slack < half) | ~(reach < HUGE)
@@ -202,11 +209,12 @@ def _tightened(x: Enclosure) -> Enclosure:
     )
 
 
-def _share(a: Enclosure, b: Enclosure, width_a: Array, width_b: Array) -> Array:
-    share = _or(1 / (1 + width_b / width_a), 0.5) @ jnp.ones_like(width_a) / len(width_a)
+def _blame(a: Enclosure, b: Enclosure, width_a: Array, width_b: Array) -> Array:
+    """The operands' blames, each weighted by its part in the result's width."""
+    share = _if_nan(1 / (1 + width_b / width_a), 0.5) @ jnp.ones_like(width_a) / len(width_a)
     blame = share * a.blame + (1 - share) * b.blame
-    return _or(blame / blame.sum(), 0)
+    return _if_nan(blame / blame.sum(), 0)
 
 
-def _or(values: Array, instead: float) -> Array:
+def _if_nan(values: Array, instead: float) -> Array:
     return jnp.where(jnp.isnan(values), instead, values)

@@ -1,11 +1,12 @@
 """The paper's baseline (Eq. 1-6): the tree and its constants as one mixed-integer programme."""
 
-from typing import Any
+from collections.abc import Container
 
 import numpy as np
 import pyomo.environ as pyo
 
 from jaxsr.certify.certificate import Structure
+from jaxsr.expressions.arrays import Value
 from jaxsr.expressions.heap import unfold
 from jaxsr.expressions.operators import ARITY, CODE, CONSTANT, PAD
 from jaxsr.expressions.postfix import Formula, node, pack
@@ -13,23 +14,34 @@ from jaxsr.expressions.postfix import Formula, node, pack
 LEAST = 1e-3  # the size of a divisor or of a logarithm's argument
 
 
-def build(task: Structure) -> Any:
-    """Node n has the children 2n and 2n + 1. Every node's value is within `task.most` of zero."""
-    X, V, (low, high) = task.X, task.most, task.bounds
-    rows, nodes = range(X.shape[1]), range(1, 2 ** (task.depth + 1))
-    inner, columns = nodes[: len(nodes) // 2], [f"x{j}" for j in range(len(X))]
+def build(task: Structure) -> pyo.ConcreteModel:
+    """Node n has the children 2n and 2n + 1. Every node's value is within `task.most` of zero.
+
+    The names are the paper's: `y[o, n]` puts operator o at node n, `c[n]` is the node's constant,
+    and `v[i, n]` is its value on row i.
+    """
+    X = task.X
+    V = task.most
+    low, high = task.bounds
+    rows = range(X.shape[1])
+    nodes = range(1, 2 ** (task.depth + 1))
+    inner = nodes[: len(nodes) // 2]
+    columns = [f"x{j}" for j in range(len(X))]
     binary = [o for o in task.operators if ARITY[CODE[o]] == 2]
     pairs = [(o, n) for n in nodes for o in [*columns, "c0", *task.operators * (n in inner)]]
 
     m = pyo.ConcreteModel()
-    m.y, m.c = pyo.Var(pairs, domain=pyo.Binary), pyo.Var(nodes, bounds=(low, high))
-    m.v, m.error = pyo.Var(rows, nodes, bounds=(-V, V)), pyo.Var(rows, domain=pyo.NonNegativeReals)
-    m.operands, m.rules = pyo.VarList(), pyo.ConstraintList()
+    m.y = pyo.Var(pairs, domain=pyo.Binary)
+    m.c = pyo.Var(nodes, bounds=(low, high))
+    m.v = pyo.Var(rows, nodes, bounds=(-V, V))
+    m.error = pyo.Var(rows, domain=pyo.NonNegativeReals)
+    m.operands = pyo.VarList()
+    m.rules = pyo.ConstraintList()
 
-    def chosen(n: int, among: Any = None) -> Any:
+    def chosen(n: int, among: Container[str] | None = None) -> Value:
         return sum(m.y[o, k] for o, k in pairs if k == n and (among is None or o in among))
 
-    def equal_if(on: Any, difference: Any, most: float) -> None:
+    def equal_if(on: Value, difference: Value, most: float) -> None:
         m.rules.add(difference <= most * (1 - on))
         m.rules.add(difference >= -most * (1 - on))
 
@@ -43,7 +55,8 @@ def build(task: Structure) -> Any:
 
     def define(o: str, i: int, n: int) -> None:
         """Eq. 5. A function gets a copy of its operand, in its domain even when it is off."""
-        on, value = m.y[o, n], m.v[i, n]
+        on = m.y[o, n]
+        value = m.v[i, n]
         if o in columns:
             x = float(X[columns.index(o), i])
             return equal_if(on, value - x, V + abs(x))
@@ -74,13 +87,13 @@ def build(task: Structure) -> Any:
     return m
 
 
-def size(model: Any) -> dict[str, int]:
+def size(model: pyo.ConcreteModel) -> dict[str, int]:
     """How many constraints, variables and binaries it has."""
     counts = model.nconstraints(), model.nvariables(), len(model.y)
     return dict(zip(("constraints", "variables", "binaries"), counts, strict=True))
 
 
-def formula_of(model: Any) -> Formula:
+def formula_of(model: pyo.ConcreteModel) -> Formula:
     """The formula at the model's current solution."""
     heap = [(PAD, 0)] * len(model.c)
     for (o, n), on in model.y.items():

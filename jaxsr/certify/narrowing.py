@@ -1,13 +1,12 @@
 """How large the linear constants can be in a box, which is what the parts' slack is scaled by."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsr.certify.enclosure import HUGE, ROUNDING
 from jaxsr.certify.planes import (
     Planes,
+    Products,
     Question,
     add_products,
     dual_norm,
@@ -25,13 +24,15 @@ def narrow(question: Question, room: Planes, used: Array, limits: Array, best: A
     With v_j from the pseudo-inverse of the centres, `v_j·r` is nearly `a_j` less its least-squares
     value, and it can be no larger than `|v_j| * best`.
     """
-    first, count = take(room, 0), len(limits[0])
+    first = take(room, 0)
+    count = len(limits[0])
     free = (indices(count) > 0) & (indices(count) < question.parts)
     sizes = (jnp.sqrt(abs(first.planes[:, -1])) @ first.tame / first.tame.sum()) ** 2
 
     # First by single rows, none of which can miss by more than the whole loss. Where a part spans
     # many decades, its largest rows say more than any sum does.
-    centres, reach = abs(first.planes[:, -1]), reach_of(first)
+    centres = abs(first.planes[:, -1])
+    reach = reach_of(first)
     terms = abs(limits).max(0)[:, None] * (centres + reach)
 
     def by_rows(j: Array, limits: Array) -> Array:
@@ -47,6 +48,7 @@ def narrow(question: Question, room: Planes, used: Array, limits: Array, best: A
 
     limits = lax.fori_loop(jnp.int32(1), question.parts, by_rows, limits)
 
+    # Then by sums over all rows, in which a row counts for less the wider its parts range.
     def weights(block: Planes) -> Array:
         doubt = jnp.where(free, finite(1 / sizes), 0) @ reach_of(block)
         return block.tame / (0.01 + doubt**2)
@@ -57,11 +59,12 @@ def narrow(question: Question, room: Planes, used: Array, limits: Array, best: A
     matrix = over_blocks(room, used, add_gram, jnp.zeros((count, count)))
     inverse = solve(matrix * free * free[:, None], jnp.eye(count), 1e-13, question.parts)
 
-    def row(j: Array, table: Any) -> Any:
-        def add(block: Planes, totals: Any) -> Any:
-            return add_products(
-                question, block, take(inverse, j) @ block.planes[:, -1] * weights(block), totals
-            )
+    def row(j: Array, table: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        """Record that a_j is within `radius + leak @ |a|` of `middle`."""
+
+        def add(block: Planes, totals: Products) -> Products:
+            v = take(inverse, j) @ block.planes[:, -1] * weights(block)
+            return add_products(question, block, v, totals)
 
         along, spare, norm = over_blocks(room, used, add, no_products(room))
         doubt = abs(along[:, :-1]).sum(1) + spare
@@ -76,9 +79,11 @@ def narrow(question: Question, room: Planes, used: Array, limits: Array, best: A
     size = 1.01 * solve(jnp.eye(count) - leak, base[:, None], 0.0, question.parts)[:, 0]
     solved = jnp.all((size > 0) & (size > base + leak @ size))
     size = jnp.fmin(jnp.where(solved, size, jnp.inf), abs(limits).max(0))
-    own, others = jnp.diagonal(leak), leak * (1 - jnp.eye(count))
+    own = jnp.diagonal(leak)
+    others = leak * (1 - jnp.eye(count))
 
     def spill(leak: Array, size: Array) -> Array:
+        """`leak @ size`, in which no leak times an infinite size is zero."""
         return jnp.where(leak == 0, 0, leak * size).sum(1)
 
     def shrink(_: Array, size: Array) -> Array:
@@ -86,9 +91,8 @@ def narrow(question: Question, room: Planes, used: Array, limits: Array, best: A
             size, jnp.where(free & (own < 0.999), (base + spill(others, size)) / (1 - own), jnp.inf)
         )
 
-    radius = (radius + spill(leak, lax.fori_loop(0, 4, shrink, size))) * (
-        1 + 1e-9
-    ) + ROUNDING * abs(middle)
+    size = lax.fori_loop(0, 4, shrink, size)
+    radius = (radius + spill(leak, size)) * (1 + 1e-9) + ROUNDING * abs(middle)
     narrowed = jnp.stack(
         [jnp.fmax(limits[0], middle - radius), jnp.fmin(limits[1], middle + radius)]
     )

@@ -28,10 +28,11 @@ class SolverError(RuntimeError):
 
 class _Worker:
     def __init__(self) -> None:
-        self.process: Any = None
+        self.process: subprocess.Popen[bytes] | None = None
         self.lock = Lock()
 
     def ask(self, name: str, arguments: tuple[Any, ...], seconds: float) -> Any:
+        """The answer of the worker's function of that name. The worker starts if it has to."""
         with self.lock:
             if self.process is None or self.process.poll() is not None:
                 self.end()
@@ -48,7 +49,8 @@ class _Worker:
 
     def end(self) -> None:
         """End the process, with any solver that it has started."""
-        process, self.process = self.process, None
+        process = self.process
+        self.process = None
         if process is not None:
             if process.poll() is None:
                 _kill(process)
@@ -56,7 +58,9 @@ class _Worker:
                 process.communicate()
 
     def _exchange(self, name: str, arguments: tuple[Any, ...], seconds: float) -> Any:
-        process, deadline = self.process, monotonic() + seconds
+        process = self.process
+        assert process and process.stdin and process.stdout
+        deadline = monotonic() + seconds
         timer = Timer(seconds, _kill, [process])
         timer.start()
         try:
@@ -79,9 +83,12 @@ class _Worker:
         return answer
 
 
-def _kill(process: Any) -> None:
+def _kill(process: subprocess.Popen[bytes]) -> None:
     with suppress(OSError):
-        os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
+        if os.name == "posix":
+            os.killpg(process.pid, signal.SIGKILL)
+        else:
+            process.kill()
 
 
 _WORKER = _Worker()

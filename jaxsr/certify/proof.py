@@ -140,7 +140,7 @@ class _Proof:
             if self._cramped():
                 self._offer(polish(self.given, self.constants[None]))
             # A solver does better on a model that is scaled at the new answer.
-            elif self.settled or (solver is None and self.reason != REFUTED):
+            elif self.settled or (solver is None and self.solvers[-1:] in ([], ["jaxsr"])):
                 return
 
     def improve(self, start: np.ndarray) -> tuple[float, np.ndarray]:

@@ -15,6 +15,7 @@ from jaxsr.certify.certificate import GAP, Discovery, Solution, Structure, Task
 from jaxsr.certify.model import CUTOFF, build, constants_of
 from jaxsr.expressions.operators import CODE
 
+LEAST_BOUND = 1e-3  # of the best known loss; a solver's tolerances of 1e-6 blur a smaller one
 _SCIP_OPTIONS = {
     "display/verblevel": 0,  # a long log would fill a pipe that Pyomo does not empty meanwhile
     # By default SCIP leaves out all points at which such an argument is within 1e-9 of zero.
@@ -41,8 +42,10 @@ def solve(task: Task, name: str | None, linear: bool, seconds: float) -> Solutio
         name = "highs" if linear else _best_global(task.tree.op)
     model = build(task)
     bound, solved = (_embedded if name in _EMBEDDED else _external)(model, name, seconds)
-    trusted = bound is not None and (linear or name.startswith(_GLOBAL)) and 0 < bound < CUTOFF
-    return Solution(name, float(bound) if trusted else 0.0, constants_of(model) if solved else None)
+    constants = constants_of(model) if solved else None
+    if bound is None or not (linear or name.startswith(_GLOBAL)):
+        return Solution(name, 0.0, constants)
+    return Solution(name, float(bound) if LEAST_BOUND < bound < CUTOFF else 0.0, constants)
 
 
 def discover(task: Structure, name: str | None, seconds: float) -> Discovery:
@@ -59,11 +62,14 @@ def discover(task: Structure, name: str | None, seconds: float) -> Discovery:
     return Discovery(name, bound, minlp.formula_of(model) if solved else None, minlp.size(model))
 
 
-def _best_global(operators: Any) -> str:
+def _best_global(operators: np.ndarray | list[int]) -> str:
     return "baron" if not np.isin(operators, _WAVES).any() and available("baron") else "scip"
 
 
-def _embedded(model: Any, name: str, seconds: float, more: Any = None) -> tuple[Any, bool]:
+def _embedded(
+    model: pyo.ConcreteModel, name: str, seconds: float, more: dict[str, bool] | None = None
+) -> tuple[float | None, bool]:
+    """Run a solver that is a library. Return its bound, and whether it left a solution."""
     interface, options = _EMBEDDED[name]
     results = SolverFactory(interface).solve(
         model,
@@ -82,7 +88,8 @@ def _embedded(model: Any, name: str, seconds: float, more: Any = None) -> tuple[
     return results.objective_bound, solved
 
 
-def _external(model: Any, name: str, seconds: float) -> tuple[Any, bool]:
+def _external(model: pyo.ConcreteModel, name: str, seconds: float) -> tuple[float | None, bool]:
+    """Run a solver that is a program. Return its bound, and whether it left a solution."""
     limit = (
         {"options": {"MaxTime": seconds, "EpsR": GAP / 2}}
         if name == "baron"

@@ -26,7 +26,7 @@ def rounding_error(formula: Formula, X: np.ndarray) -> np.ndarray:
         left, right = operands[0][0], operands[-1][0]
         value = operator.apply(np, left, right, arg)
         error = _roundoffs(op, arg) * UNIT_ROUNDOFF * np.abs(value)
-        for derivative, (_, inherited) in zip(operator.slopes, operands, strict=True):
+        for derivative, (_, inherited) in zip(operator.derivatives, operands, strict=True):
             if inherited.any():
                 gain = np.abs(derivative(np, left, right, arg, value))
                 # A finite value with an infinite derivative is a root's, at the end of its domain.

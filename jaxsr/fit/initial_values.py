@@ -1,12 +1,11 @@
 """Starting values for a tree that has no parent to take them from, at any scale of data."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import logit
 from jaxtyping import Float
 
+from jaxsr.expressions.arrays import HostOrTraced
 from jaxsr.expressions.links import last_use, link, nearest_above, parent_op
 from jaxsr.expressions.loops import gather, indices, put, take
 from jaxsr.expressions.operators import (
@@ -30,22 +29,27 @@ def guess(
     size: Float[Array, ""],
     draws: Float[Array, "3 nodes"],
     count: int,
-    wildness: Any = 1.0,
+    wildness: HostOrTraced = 1.0,
 ) -> Float[Array, " constants"]:
     """Choose constants that make a sum's terms alike, arguments near 1 and the output near `size`.
 
     Sizes are logarithms, and a column's is that of a row drawn at random, so that repeated guesses
     cover data that spans decades. `draws` are uniform, and `wildness` widens the scatter.
     """
-    op, links = tree.op, link(tree)
-    nodes, rows = len(op), X.shape[1]
-    scalable, above = scaling(tree, links).scalable, parent_op(tree, links)
+    op = tree.op
+    links = link(tree)
+    nodes = len(op)
+    rows = X.shape[1]
+    scalable = scaling(tree, links).scalable
+    above = parent_op(tree, links)
     sample = jnp.abs(gather(X.ravel(), tree.arg * rows + (draws[0] * rows).astype(jnp.int32)))
     leaves = jnp.where((op == VARIABLE) & (sample > 0), jnp.log(sample), 0)
     power = jnp.where((op == POWER) | (op == SQRT), tree.arg / 2, op == POW).astype(X.dtype)
 
     def rise(i: Array, sizes: Array) -> Array:
-        first, code = take(links.first, i), take(op, i)
+        """A node's size with all constants at 1, from its operands' sizes."""
+        first = take(links.first, i)
+        code = take(op, i)
         a, b = take(sizes, first), take(sizes, i - 1)
         total = jnp.where(code == MULTIPLY, a + b, a * take(power, i))
         total = jnp.where(code == ADD, jnp.where(take(scalable, first), b, a), total)
@@ -59,9 +63,12 @@ def guess(
     sets_scale = scalable & (is_first | ~gather(scalable, first))
 
     def descend(step: Array, wanted: Array) -> Array:
+        """The size that a node should have, from the size wanted of its parent."""
         i = links.length - 1 - step
-        up, code = take(links.parent, i), take(above, i)
-        total, exponent = take(wanted, up), take(power, up)
+        up = take(links.parent, i)
+        code = take(above, i)
+        total = take(wanted, up)
+        exponent = take(power, up)
         share = jnp.where(exponent != 0, total / exponent, 0)
         share = jnp.where(code == ADD, total, share)
         factor = jnp.where(take(sets_scale, i), total - take(sibling, i), take(sizes, i))
@@ -74,6 +81,7 @@ def guess(
     waves = (within == CODE["sin"]) | (within == CODE["cos"])
     spread = wildness * jnp.clip(0.4 * logit(draws[1]), -2, 2) + jnp.where(waves, 1.0, 0.0)
     values = jnp.exp(jnp.where((above == POW) & ~is_first, spread / 2, wanted + spread))
+    # Most exponentials decay, and few divisors have a pole at a positive value.
     negative = draws[2] < jnp.select([within == EXP, within == POWER], [0.75, 0.15], 0.25)
     values = jnp.where(negative, -values, values).astype(X.dtype)
     return gather(values, last_use(tree, count))

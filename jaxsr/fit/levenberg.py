@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
+from jaxsr.expressions.arrays import HostOrTraced, Index
 from jaxsr.expressions.interpreter import Tape, blank_tape
 from jaxsr.expressions.links import last_use, nearest_above, product_head
 from jaxsr.expressions.loops import choose, gather, indices
@@ -16,15 +17,17 @@ from jaxsr.expressions.operators import ADD, EXP, MULTIPLY, POW, SUBTRACT
 from jaxsr.models.linearisation import Program, finite, gram, linearise, solve
 from jaxsr.models.objective import Bounds, Objective
 
+Tapes = tuple[Tape, Tape]  # room for each node's values, and for its adjoints
+
 
 class Effort(NamedTuple):
     """How hard to try. These are numbers, not shapes, so that changing them compiles nothing."""
 
-    iterations: Any = 20
-    tolerance: Any = 2e-5  # stop when a step promises less than this share of the loss
-    impatience: Any = 0.04  # more of that share for each e-fold by which the loss misses the goal
-    softness: Any = 1e-3  # absolute loss is quadratic within this share of the mean residual
-    damping: Any = 1e-5  # of the first step
+    iterations: HostOrTraced = 20
+    tolerance: HostOrTraced = 2e-5  # stop when a step promises less than this share
+    impatience: HostOrTraced = 0.04  # added to it for each e-fold by which the goal is missed
+    softness: HostOrTraced = 1e-3  # of the mean residual, within which absolute loss is quadratic
+    damping: HostOrTraced = 1e-5  # of the first step
 
 
 SCREEN = Effort()
@@ -57,30 +60,34 @@ class _State(NamedTuple):
     best: Point
     trial: Array
     damping: Array
-    settling: Array
+    settling: Array  # whether only the outermost constants move as yet
     iteration: Array
     done: Array
-    tapes: tuple[Tape, Tape]
+    tapes: Tapes
 
 
 def fit(
     objective: Objective,
     program: Program,
     start: Float[Array, " constants"],
-    noise: Any = 0,
+    noise: Index = 0,
     effort: Effort = SCREEN,
-    goal: Any = jnp.inf,
+    goal: HostOrTraced = jnp.inf,
 ) -> Fit:
     """Minimise the loss within the bounds. A fit that stalls far above `goal` is dropped early."""
 
-    def measure(constants: Array, tapes: tuple[Tape, Tape]) -> tuple[Point, Any]:
-        def add(block: Array, carry: tuple[Point, Any]) -> tuple[Point, Any]:
+    def measure(constants: Array, tapes: Tapes) -> tuple[Point, Tapes]:
+        def add(block: Array, carry: tuple[Point, Tapes]) -> tuple[Point, Tapes]:
             total, tapes = carry
             at = linearise(objective, program, constants, noise, block, tapes)
-            residual, jacobian, loss = at.residual, at.jacobian, at.residual @ at.residual
+            residual = at.residual
+            jacobian = at.jacobian
+            loss = residual @ residual
             if objective.absolute:
                 weight = absolute_weights(residual, effort.softness)
-                residual, jacobian, loss = residual * weight, jacobian * weight, abs(residual).sum()
+                residual = at.residual * weight
+                jacobian = at.jacobian * weight
+                loss = abs(at.residual).sum()
             total = Point(
                 constants,
                 total.loss + loss,
@@ -101,12 +108,12 @@ def fit(
 
 
 def descend(
-    measure: Callable[[Array, tuple[Tape, Tape]], tuple[Point, Any]],
+    measure: Callable[[Array, Tapes], tuple[Point, Tapes]],
     start: Float[Array, " constants"],
     tape: Tape,
     unknowns: Unknowns,
     effort: Effort,
-    goal: Any,
+    goal: HostOrTraced,
     stretch: float = 1.0,
 ) -> tuple[Point, Array]:
     """The best point and the iterations. `measure` passes on the tapes that it writes to."""
@@ -117,13 +124,14 @@ def descend(
         point, tapes = measure(state.trial, state.tapes)
         better = point.loss < state.best.loss
         best = choose(better, point, state.best)
-        # Until the outermost constants have the right size and sign, the others' slopes mean
+        # Until the outermost constants have the right size and sign, the others' derivatives mean
         # little. One step puts them right, or one for every dozen digits by which they are off.
         settling = state.settling & (point.loss < 1e-20 * state.best.loss)
         raised = jnp.maximum(state.damping, 1e-10) * jnp.where(state.damping > 1e-3, 8, 32)
         damping = jnp.where(better, state.damping / 8, raised)
         damping = jnp.where(state.settling, effort.damping, damping)
 
+        # A constant at a bound stays there while the gradient presses it outwards.
         pressed = jnp.where(
             best.gradient > 0, best.constants <= bounds.lower, best.constants >= bounds.upper
         )
@@ -141,7 +149,8 @@ def descend(
         done = ~(best.loss < jnp.inf) | (~settling & ~(promise > wanted))
         return _State(best, trial, damping, settling, state.iteration + 1, done, tapes)
 
-    empty, yes = _empty(start), jnp.array(True)
+    empty = _empty(start)
+    yes = jnp.array(True)
     nowhere = empty._replace(loss=empty.loss + jnp.inf)
     state = _State(nowhere, start, empty.loss, yes, jnp.int32(0), ~yes, (tape, tape))
     state = lax.while_loop(
@@ -155,7 +164,7 @@ def _empty(constants: Array) -> Point:
     return Point(constants, zeros(()), zeros(2 * constants.shape), zeros(constants.shape))
 
 
-def absolute_weights(residual: Array, softness: Any) -> Array:
+def absolute_weights(residual: Array, softness: HostOrTraced) -> Array:
     """Row weights under which least squares has the gradient of the absolute loss."""
     size = jnp.abs(residual)
     soft = softness * size.sum() / jnp.maximum(jnp.sum(size > 0), 1)
@@ -163,14 +172,15 @@ def absolute_weights(residual: Array, softness: Any) -> Array:
 
 
 def _roles(
-    program: Program, size: int, reserved: Any
+    program: Program, size: int, reserved: Index
 ) -> tuple[Bool[Array, " constants"], Bool[Array, "constants constants"]]:
     """Which constants are under only sums and products, and which scale another's exponential."""
     tree, links = program.tree, program.links
-    op, nodes = tree.op, len(tree.op)
+    op = tree.op
+    nodes = len(op)
     node = last_use(tree, size)
-    curved = (op != ADD) & (op != SUBTRACT) & (op != MULTIPLY)
-    outermost = gather(nearest_above(links, curved), node) == nodes
+    nonlinear = (op != ADD) & (op != SUBTRACT) & (op != MULTIPLY)
+    outermost = gather(nearest_above(links, nonlinear), node) == nodes
     head = product_head(tree, links)
     exponential = gather(nearest_above(links, (op == EXP) | (op == POW)), node)
     pairs = (gather(head, node)[:, None] == gather(head, exponential)) & (exponential < nodes)

@@ -19,6 +19,7 @@ MOST_WORK = 2e6  # iterations times rows
 SOFTNESS = 1e-6  # of the mean residual, within which absolute loss is taken for quadratic
 
 
+@np.errstate(all="ignore")
 def refine(fitting: Fitting) -> np.ndarray:
     """The constants after Gauss-Newton steps, or as they are if the fit is well conditioned."""
     constants = fitting.formula.constants
@@ -53,6 +54,7 @@ def refine(fitting: Fitting) -> np.ndarray:
     return constants
 
 
+@np.errstate(all="ignore")
 def linear_optimum(fitting: Fitting) -> np.ndarray:
     """The constants, with those that enter linearly at their best within the bounds."""
     return _linearised_optimum(fitting, _linear_and_free(fitting))
@@ -79,8 +81,7 @@ def _linearised_optimum(fitting: Fitting, moving: np.ndarray) -> np.ndarray:
         allowed = np.clip(aim, *fitting.bounds)
         if np.array_equal(aim, allowed, equal_nan=True):
             return aim
-        with np.errstate(all="ignore"):
-            shares = np.where(aim == allowed, np.inf, (allowed - constants) / step)
+        shares = np.where(aim == allowed, np.inf, (allowed - constants) / step)
         blocked = np.argmin(shares)
         share = np.clip(shares[blocked], 0, 1)
         constants = np.clip(constants + share * step, *fitting.bounds)
@@ -104,8 +105,7 @@ def _least_loss_step(jacobian: np.ndarray, residuals: np.ndarray, fitting: Fitti
             break
         weighted = basis.T / np.maximum(sizes / sizes.mean(), SOFTNESS)
         along = -np.linalg.solve(weighted @ basis, weighted @ residuals)
-    with np.errstate(over="ignore"):
-        return (along / singular[seen]) @ axes[seen] / np.where(norms > 0, norms, np.inf)
+    return (along / singular[seen]) @ axes[seen] / np.where(norms > 0, norms, np.inf)
 
 
 def _iterations(fitting: Fitting) -> int:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsr.models.linear import Linear, resolution, unit_rows
+from jaxsr.models.linear import Linear, unit_rows
 from jaxsr.models.regression import Fitting
 
 LEVEL = 0.95
@@ -29,9 +29,7 @@ class Uncertainty(NamedTuple):
 
 def uncertainty(fitting: Fitting, known: bool) -> Uncertainty:
     """From the weighted Jacobian. The noise is estimated unless weights are a `known` 1/sigma."""
-    # Beside a large offset every term is small, so a slight one is also within the variation.
-    target = min(fitting.weights * fitting.y, fitting.variation() / SLIGHT, key=np.linalg.norm)
-    linear = Linear(fitting.jacobian(), fitting.residuals(), target, 0, resolution(len(target)))
+    linear = fitting.linearised()
     return from_linear(linear, fitting.formula.constants, fitting.bounds, fitting.absolute, known)
 
 

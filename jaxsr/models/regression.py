@@ -6,11 +6,12 @@ import numpy as np
 
 from jaxsr.expressions.postfix import Formula
 from jaxsr.expressions.rounding import UNIT_ROUNDOFF, rounding_error
-from jaxsr.models.linear import EPSILON, unexplained
+from jaxsr.models.linear import EPSILON, Linear, resolution, unexplained
 from jaxsr.models.linear_operator import Mixing, mix
 from jaxsr.models.separation import separate
 
 EXACT = 1e-9  # of the target's variation: data written to ten digits or more is fitted this well
+MOST_OFFSET = 10  # times the variation: more of an offset does not count as the target's size
 LAST_DIGITS = 4 * EPSILON  # of the target itself: the rounding of a few operations at its size
 
 
@@ -48,13 +49,19 @@ class Fitting(NamedTuple):
 
     def jacobian(self) -> np.ndarray:
         """Of the weighted residuals, as (constants, residuals)."""
-        return mix(self.mixing, self.formula.jacobian(self.X, self.X.shape[1])) * self.weights
+        jacobian = mix(self.mixing, self.formula.jacobian(self.X, self.X.shape[1])) * self.weights
+        return np.nan_to_num(jacobian, copy=False, posinf=0, neginf=0)
 
     def loss(self, constants: np.ndarray) -> float:
         """The mean weighted loss, which is infinite where the formula is not defined."""
         if np.isnan(constants).any():
             return np.inf
         return self._mean_loss(self.at(constants).residuals())
+
+    def linearised(self) -> Linear:
+        """The fit near its constants, for their errors."""
+        target = min(self.weights * self.y, MOST_OFFSET * self.variation(), key=np.linalg.norm)
+        return Linear(self.jacobian(), self.residuals(), target, 0, resolution(len(self.y)))
 
     def variation(self) -> np.ndarray:
         """The weighted target without its offset.
