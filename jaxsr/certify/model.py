@@ -78,7 +78,7 @@ def _residual(model: pyo.ConcreteModel, task: Task, row: int) -> Expression:
     if task.mixing is not None:
         segment, place = divmod(row, RESIDUALS)
         mixed = task.mixing.matrix[segment, place]
-        shares = {segment * POINTS + point: mixed[point] for point in np.flatnonzero(mixed)}
+        shares = {segment * POINTS + int(point): mixed[point] for point in np.flatnonzero(mixed)}
     weight = float(task.weights[row])
     total = -weight * float(task.y[row])
     for point, share in shares.items():

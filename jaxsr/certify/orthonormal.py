@@ -58,7 +58,7 @@ def orthonormal(fitting: Fitting) -> Orthonormal | None:
 
     # Held constants keep an unknown each, whose column is freed of the other constants' terms.
     order = np.concatenate([np.flatnonzero(inside), np.flatnonzero(held)])
-    triangle = np.linalg.qr(unit[order].T, mode="r")
+    triangle = np.linalg.qr(unit[order].T).R
     first = inside.sum()
     triangle[first:, first:] = np.diag(np.linalg.norm(triangle[first:, first:], axis=0))
     if not np.diagonal(triangle).all():
