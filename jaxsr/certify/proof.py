@@ -284,9 +284,9 @@ class _Proof:
         return np.linalg.svd(unit, compute_uv=False).min(initial=1) > SOLVER_RESOLUTION
 
     def _blurred(self, blur: float, precision: float) -> bool:
-        """Whether arithmetic of that relative precision could be off by a good part of the gap."""
+        """Whether arithmetic of that relative precision could be off by a tenth of the gap."""
         size = self.loss ** (1 / self.given.power)
-        return not blur / UNIT_ROUNDOFF * precision < GAP / 4 * size
+        return not blur / UNIT_ROUNDOFF * precision < GAP / 10 * size
 
     def _task(self, box: np.ndarray) -> Task:
         fitting = self.fitting

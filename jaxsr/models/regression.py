@@ -10,7 +10,7 @@ from jaxsr.models.linear import EPSILON, Linear, resolution, unexplained
 from jaxsr.models.linear_operator import Mixing, mix
 from jaxsr.models.separation import separate
 
-EXACT = 1e-9  # of the target's variation: data written to ten digits or more is fitted this well
+EXACT = 1e-9  # of the signal: data written to ten digits or more is fitted this well
 MOST_OFFSET = 10  # times the variation: more of an offset does not count as the target's size
 LAST_DIGITS = 4 * EPSILON  # of the target itself: the rounding of a few operations at its size
 
@@ -33,7 +33,7 @@ class Fitting(NamedTuple):
     @property
     def tolerance(self) -> float:
         """The loss below which a fit counts as exact."""
-        allowed = EXACT * np.abs(self.variation()) + LAST_DIGITS * np.abs(self.weights * self.y)
+        allowed = EXACT * np.abs(self.signal()) + LAST_DIGITS * np.abs(self.weights * self.y)
         return self._mean_loss(allowed)
 
     def at(self, constants: np.ndarray) -> "Fitting":
@@ -60,8 +60,11 @@ class Fitting(NamedTuple):
 
     def linearised(self) -> Linear:
         """The fit near its constants, for their errors."""
-        target = min(self.weights * self.y, MOST_OFFSET * self.variation(), key=np.linalg.norm)
-        return Linear(self.jacobian(), self.residuals(), target, 0, resolution(len(self.y)))
+        return Linear(self.jacobian(), self.residuals(), self.signal(), 0, resolution(len(self.y)))
+
+    def signal(self) -> np.ndarray:
+        """What residuals are small beside: the weighted target, unless it is mostly an offset."""
+        return min(self.weights * self.y, MOST_OFFSET * self.variation(), key=np.linalg.norm)
 
     def variation(self) -> np.ndarray:
         """The weighted target without its offset.

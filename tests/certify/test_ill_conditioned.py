@@ -147,6 +147,14 @@ def test_a_misfit_is_not_exact_because_of_an_offset(words, count, x64):
     assert certify(fitting, NAMES[:count], 1e-9)[1].tolerance is None
 
 
+def test_data_written_to_ten_digits_is_exact():
+    x = np.linspace(1, 5, 20)
+    y = [float(f"{value:.10g}") for value in 2.3 * x / (0.8 + x)]
+    proof = jaxsr.discover({"x": x}, y, formula="a*x/(b + x)").certificate
+    assert proof.status == "proved"
+    assert proof.loss <= proof.tolerance
+
+
 def test_exact_data_on_an_offset_is_still_exact():
     x = np.linspace(0, 5, 30)
     result = jaxsr.discover({"x": x}, 1e9 + 2 * np.exp(-0.7 * x), formula="a + b*exp(-k*x)")
