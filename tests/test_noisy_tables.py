@@ -83,3 +83,8 @@ def test_a_row_counter_enters_the_law_only_for_a_drift(drift):
     result = jaxsr.discover(table, "y")
     assert ("No" in result.equation) == bool(drift)
     assert ("drifts" in str(result)) == bool(drift)
+
+
+def test_a_target_of_zeros_is_fitted():
+    x = np.linspace(1, 5, 20)
+    assert jaxsr.discover({"x": x}, 0 * x, formula="a*x").constants["a"] == pytest.approx(0)

@@ -8,11 +8,11 @@ import numpy as np
 from jaxsr.data.dataset import Dataset
 from jaxsr.expressions.postfix import Formula
 from jaxsr.models.likelihood import LeastSquares
-from jaxsr.models.linear import unit_rows
+from jaxsr.models.linear import resolution, unit_rows
 
 MOST_ITERATIONS = 30
 TOLERANCE = 1e-4  # of the loss. This fit serves the likelihood; the answer is polished after it.
-LEAST_DAMPING, MOST_DAMPING = 1e-12, 1e4
+FIRST_DAMPING, MOST_DAMPING = 1e-4, 1e4  # once an undamped step has failed
 SOFTNESS = 1e-3  # of the mean residual, within which absolute loss is taken for quadratic
 
 
@@ -43,7 +43,7 @@ class Algebraic:
             return start
         best = start
         loss = self._loss(best, problem)
-        damping = LEAST_DAMPING
+        damping = 0.0
         for _ in range(MOST_ITERATIONS):
             linear = self._linearised(best, problem)
             best = best._replace(leverage=linear.leverage)
@@ -54,12 +54,12 @@ class Algebraic:
                 trial = self.at(best.formula._replace(constants=constants))
                 if (new := self._loss(trial, problem)) < loss:
                     break
-                damping = max(30 * damping, 1e-4)
+                damping = max(30 * damping, FIRST_DAMPING)
             else:
                 break
             best = trial._replace(leverage=linear.leverage)
             loss = new
-            damping = max(damping / 30, LEAST_DAMPING)
+            damping /= 30
         return best
 
     def _loss(self, curve: Curve, problem: LeastSquares) -> float:
@@ -81,7 +81,7 @@ class Algebraic:
         pressed = np.where(unit @ residuals > 0, constants <= lower, constants >= upper)
         unit[pressed] = 0
         rows, sizes, axes = np.linalg.svd(unit.T, full_matrices=False)
-        seen = sizes > 1e-9
+        seen = sizes > resolution(len(weights))
         leverage = np.sum(rows[:, seen] ** 2, axis=1)
         return _Linearised(
             along=residuals @ rows[:, seen],

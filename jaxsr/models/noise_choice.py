@@ -110,7 +110,7 @@ def _growing(
 
 def _floors(sizes: np.ndarray) -> np.ndarray:
     """From where the noise is nearly constant down to where it is proportional."""
-    highest = sizes.max() or 1.0
+    highest = max(sizes.max(), 1e-100)
     lowest = max(sizes.min() / 4, LOWEST_FLOOR * highest)
     return highest / FLOOR_STEP ** np.arange(np.log(highest / lowest) / np.log(FLOOR_STEP) + 1)
 
