@@ -115,6 +115,7 @@ def laboratory(folder: Path) -> None:
             initial={model["time"]: model["t0"]}
             | dict(zip(model["states"], model["initial"], strict=True)),
             bounds=(0, None),
+            sigma="constant",
         )
         print(
             f"{name}: RSS {result.rss:.6g} (published {model['published']['rss']}), "

@@ -7,8 +7,9 @@ that runs evenly or by decades.
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 from scipy.interpolate import BSpline
+from scipy.linalg import lapack
 
 from jaxsr.data.runs import Runs
 
@@ -21,7 +22,8 @@ AXIS_PRICE = 2.0  # for each step away from the even axis, on the scale of chi-s
 SHORTEST_PIECE = 6  # intervals between two steps of an input, for the spline to break at them
 PROBES = 24  # random vectors that estimate the leverages; exact for up to so many readings
 CAUTION = 0.3  # cross-validation undersmooths now and then, unless freedom is made dearer
-_STIFFNESSES = np.exp(np.arange(-14, 26.0, 1.5))[::-1]
+# From the stiffest down, in batches, as the search often ends early.
+_STIFFNESSES = np.exp(np.arange(-14, 26.0, 1.5))[::-1].reshape(3, -1)
 
 
 class Axis:
@@ -81,7 +83,7 @@ class Spline(NamedTuple):
     axis: Axis
     coefficients: np.ndarray
     leverage: np.ndarray  # of each reading
-    held_out: np.ndarray  # the errors in predicting readings from the others, in their deviations
+    held_out: np.ndarray  # the error in predicting each from the others, in its deviations
     floor: float = np.inf  # if finite, the spline is of asinh(value / floor)
 
     def __call__(self, node: np.ndarray, share: np.ndarray | float = 0.0) -> np.ndarray:
@@ -106,12 +108,13 @@ class SplineFitter:
 
     def fit(self, values: np.ndarray, deviations: np.ndarray) -> Spline:
         """The best spline. The deviations need be right only up to a common factor."""
-        fits = [
-            spline
-            for place in range(len(self.axes))
-            for spline in self._on_axis(place, values, deviations)
-        ]
-        return min(fits, key=lambda fit: fit.score + AXIS_PRICE * self.axes.index(fit.axis))
+        fits = []
+        for place, axis in enumerate(self.axes):
+            problem = _Weighted(self.bases[place], values, deviations, self.probe, self.signs)
+            for penalty, judged in zip(self.penalties[place], self.judged, strict=True):
+                spline = problem.cross_validated(axis, penalty, judged)
+                fits.append((spline.score + AXIS_PRICE * place, spline))
+        return min(fits, key=lambda fit: fit[0])[1]
 
     def fit_logarithm(self, values: np.ndarray, deviations: np.ndarray, floor: float) -> Spline:
         """The best spline of asinh(value / floor), whose deviations those are.
@@ -122,46 +125,69 @@ class SplineFitter:
         jacobian = 2 * np.log(np.hypot(values, floor)).sum()
         return spline._replace(score=spline.score + jacobian, floor=floor)
 
-    def _on_axis(self, place: int, values: np.ndarray, deviations: np.ndarray) -> list[Spline]:
-        """For each order, the spline of the stiffness that best predicts each reading."""
-        count = len(values)
+
+class _Weighted:
+    """The normal equations of weighted readings on one axis, for any penalty."""
+
+    def __init__(
+        self,
+        basis: sparse.csr_array,
+        values: np.ndarray,
+        deviations: np.ndarray,
+        probe: np.ndarray,
+        signs: np.ndarray,
+    ) -> None:
         # With a geometric mean of 1, scores under different weights compare as likelihoods do.
-        unit = np.exp(np.log(deviations).mean())
-        weights = unit / deviations
-        mean = values.mean()
-        target = weights * (values - mean)
-        least_variance = (1e-9 * np.abs(values).max() or 1e-9) ** 2
+        self.unit = np.exp(np.log(deviations).mean())
+        weights = self.unit / deviations
+        self.mean = values.mean()
+        self.target = weights * (values - self.mean)
+        self.least_variance = (1e-9 * np.abs(values).max() or 1e-9) ** 2
+        self.probe = probe
+        self.signs = signs
 
-        basis = sparse.diags_array(weights) @ self.bases[place]
-        product = basis.T @ basis
-        gram = np.array([np.pad(product.diagonal(k), (0, k)) for k in range(DEGREE + 1)])
-        probes = self.signs[:, None] * np.eye(PROBES)[self.probe]
-        sides = basis.T @ np.column_stack([target, probes])
+        # Each reading touches DEGREE + 1 neighbouring B-splines.
+        self.columns = basis.indices.reshape(len(values), -1)
+        self.entries = weights[:, None] * basis.data.reshape(self.columns.shape)
+        size = basis.shape[1]
+        self.gram = np.zeros((DEGREE + 1, size))
+        for offset in range(DEGREE + 1):
+            reach = DEGREE + 1 - offset
+            products = self.entries[:, :reach] * self.entries[:, offset:]
+            self.gram[offset] = np.bincount(self.columns[:, :reach].ravel(), products.ravel(), size)
+        probes = signs[:, None] * np.eye(PROBES)[probe]
+        sides = weights[:, None] * np.column_stack([self.target, probes])
+        self.sides = np.asfortranarray(basis.T @ sides)
 
-        axis = self.axes[place]
-        level = Spline(np.inf, axis, np.full(len(sides), mean), np.zeros(count), target / unit)
-        splines = []
-        for penalty, judged in zip(self.penalties[place], self.judged, strict=True):
-            best = level
-            for stiffness in _STIFFNESSES:
-                try:
-                    matrix = gram + stiffness * penalty
-                    solved = linalg.solveh_banded(matrix, sides, lower=True, check_finite=False)
-                except linalg.LinAlgError:
-                    continue
-                fitted = basis @ solved
-                leverage = np.clip(self.signs * fitted[np.arange(count), 1 + self.probe], 0, 1)
-                freedom = np.maximum(1 - leverage[judged], 1e-9)
-                held_out = (fitted[:, 0] - target)[judged] / freedom
-                mean_freedom = freedom.mean()
-                variance = max(np.mean(held_out**2 * freedom), least_variance * mean_freedom)
-                score = count * (np.log(variance / freedom).mean() + CAUTION * (1 - mean_freedom))
+    def cross_validated(self, axis: Axis, penalty: np.ndarray, judged: np.ndarray) -> Spline:
+        """The spline of the stiffness that best predicts each `judged` reading from the others."""
+        count = len(self.target)
+        level = np.full(len(self.sides), self.mean)
+        best = Spline(np.inf, axis, level, np.zeros(count), self.target / self.unit)
+        for stiffnesses in _STIFFNESSES:
+            solutions = (lapack.dpbsv(self.gram + s * penalty, self.sides, 1) for s in stiffnesses)
+            solved = np.array([solution for _, solution, failed in solutions if not failed])
+            if not len(solved):
+                continue
+            fitted = np.sum(self.entries * solved[:, self.columns, 0], axis=2)
+            probed = np.sum(self.entries * solved[:, self.columns, 1 + self.probe[:, None]], axis=2)
+            leverage = np.clip(self.signs * probed, 0, 1)
+            freedom = np.maximum(1 - leverage, 1e-9)
+            held_out = (fitted - self.target) / freedom * judged
+
+            own = freedom[:, judged]
+            mean_freedom = own.mean(axis=1)
+            variance = np.mean(held_out[:, judged] ** 2 * own, axis=1)
+            variance = np.maximum(variance, self.least_variance * mean_freedom)
+            scores = np.log(variance) - np.log(own).mean(axis=1) + CAUTION * (1 - mean_freedom)
+            for k, score in enumerate(count * scores):
                 if score < best.score:
-                    best = Spline(score, axis, solved[:, 0] + mean, leverage, held_out / unit)
-                if mean_freedom < 1e-3 or score > best.score + count:
-                    break
-            splines.append(best)
-        return splines
+                    coefficients = solved[k, :, 0] + self.mean
+                    best = Spline(score, axis, coefficients, leverage[k], held_out[k] / self.unit)
+                interpolates = mean_freedom[k] < 1e-3
+                if interpolates or score > best.score + count:
+                    return best
+        return best
 
 
 def _pieces(runs: Runs) -> np.ndarray:

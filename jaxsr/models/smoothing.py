@@ -5,6 +5,7 @@ them, and the likelihood reads the noise from the residuals.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,8 @@ from jaxsr.data.dataset import Dataset, RunDataset
 from jaxsr.data.noise import Noise
 from jaxsr.data.observations import MEASURED
 from jaxsr.data.splines import Axis, Spline, SplineFitter, axes_of
-from jaxsr.models.likelihood import Errors, Likelihood, robust_weights
+from jaxsr.models.likelihood import Errors, Likelihood, outlier_price, robust_weights
+from jaxsr.models.outliers import MOST_SHARE
 from jaxsr.models.readings import KNOWN_START, keeps_sign
 
 # On the scale of chi-squared. A spline's residuals are a weaker witness than a law's.
@@ -29,6 +31,11 @@ CENSORED_REFITS = 2
 # A spline that all but interpolates leaves no residuals. This share of the errors that it makes at
 # held-out readings (their 97% quantile) is then what the states may be trusted to.
 HELD_OUT_SHARE = 0.1
+# An error of this share of a state's range, if it stays in, can bend the splines beyond use.
+RUINOUS = 0.2
+MOST_SUSPECTS = 4  # of a state; in more readings than `SCREENED` one error does little harm
+SCREENED = 400
+TRIED = 2  # of the worst readings are left out in turn, as an error shows in its neighbours too
 TRACE = 1e-6  # of an amount's least positive reading: what stands for none of it
 
 
@@ -58,10 +65,15 @@ class Smoothed:
 def smooth(
     dataset: RunDataset, likelihood: Likelihood, outliers: np.ndarray | None = None
 ) -> Smoothed:
-    """Smooth every state, without the observations of the mask `outliers`."""
+    """Smooth every state, without the observations of the mask `outliers`.
+
+    If no mask is given and the likelihood allows outliers, readings that would ruin a spline are
+    left out. They are only suspects: it takes a law to confirm them.
+    """
     observations = dataset.observations
     runs = dataset.runs
-    outliers = np.zeros(observations.count, bool) if outliers is None else outliers
+    screened = outliers is None and likelihood.sets_outliers_aside
+    outliers = np.zeros(observations.count, bool) if outliers is None else outliers.copy()
     axes = axes_of(runs)
     fits = []
     least = []
@@ -71,6 +83,9 @@ def smooth(
     for state in range(dataset.observables):
         own = observations.observable == state
         smoother = _StateSmoother(dataset, state, likelihood, outliers[own], axes)
+        if screened and (suspects := smoother.suspects()).any():
+            outliers[own] = suspects
+            smoother = _StateSmoother(dataset, state, likelihood, suspects, axes)
         fit = smoother.best()
         fits.append(fit)
         predicted[own] = fit.predicted
@@ -125,6 +140,45 @@ class _StateSmoother:
         given = np.ones(own.count) if own.sigma is None else own.sigma / np.median(own.sigma)
         self.relative = np.append(given[self.measured], np.full(len(self.starts), KNOWN_START))
 
+    @cached_property
+    def _plain(self) -> Spline:
+        return self.fitter.fit(self.values, self.relative)
+
+    def suspects(self) -> np.ndarray:
+        """A mask of the observations without which the rest is far smoother.
+
+        They are left out one by one, since each may mask the next.
+        """
+        measured = np.flatnonzero(self.measured)
+        suspects = np.zeros(len(self.measured), bool)
+        if len(measured) > SCREENED:
+            return suspects
+        ruinous = RUINOUS * np.ptp(np.quantile(self.values, [0.1, 0.9]))
+        count = len(self.values)
+        kept = np.arange(count)
+        spline = self._plain
+        least = spline.score
+        for number in range(1, 1 + min(MOST_SUSPECTS, int(MOST_SHARE * len(measured)))):
+            misses = np.abs(spline.held_out) * self.relative[kept] * (kept < len(measured))
+            # An error at a run's end shows in its miss, and one inside in its studentised miss.
+            studentised = misses * np.sqrt(1 - spline.leverage)
+            ranked = np.append(np.argsort(-misses)[:TRIED], np.argsort(-studentised)[:TRIED])
+            worst = [place for place in np.unique(ranked) if misses[place] > ruinous]
+            if not worst:
+                break
+            trials = [self._without(kept, place) for place in worst]
+            spline, kept = min(trials, key=lambda trial: trial[0].score)
+            score = spline.score * count / len(kept) + number * outlier_price(count)
+            if score < least:
+                least = score
+                suspects[np.delete(measured, kept[kept < len(measured)])] = True
+        return suspects
+
+    def _without(self, kept: np.ndarray, place: int) -> tuple[Spline, np.ndarray]:
+        kept = np.delete(kept, place)
+        fitter = SplineFitter(self.axes, self.nodes[kept])
+        return fitter.fit(self.values[kept], self.relative[kept]), kept
+
     def best(self) -> _Fit:
         fit = self._constant_noise()
         family = self.likelihood.family
@@ -138,7 +192,7 @@ class _StateSmoother:
         return fit
 
     def _constant_noise(self) -> _Fit:
-        spline = self.fitter.fit(self.values, self.relative)
+        spline = self._plain
         for _ in range(ROBUST_REFITS * self.robust):
             factors = robust_weights((spline(self.nodes) - self.values) / self.relative)
             spline = self.fitter.fit(self.values, self.relative / factors)

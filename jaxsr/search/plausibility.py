@@ -8,11 +8,7 @@ import numpy as np
 from jaxsr.data.amounts import amounts_among
 from jaxsr.expressions.operators import CODE
 from jaxsr.expressions.postfix import Formula, compute
-
-# On the scale of chi-squared, where 6 is odds of twenty to one.
-DRAINING_COST = 6.0
-UNBOUNDED_COST = 4.0
-NONPOLYNOMIAL_COST = 2.0  # mass action is the first guess in most fields
+from jaxsr.search.prior import PRIOR
 
 PROBES = 64  # points at which the rates are tried, each with about a third of its amounts empty
 RUNNING_OUT = 0.05  # the share of its greatest value below which the data takes such an amount
@@ -28,7 +24,7 @@ class Flaws(NamedTuple):
 
     @property
     def price(self) -> float:
-        return float(np.dot(self, (DRAINING_COST, UNBOUNDED_COST, NONPOLYNOMIAL_COST)))
+        return float(np.dot(self, (PRIOR.draining, PRIOR.unbounded, PRIOR.nonpolynomial)))
 
 
 def flaws_of(formula: Formula, states: Sequence[int], X: np.ndarray) -> Flaws:
