@@ -66,7 +66,7 @@ class Search:
     @property
     def archive(self) -> Archive:
         """The best candidates of every size, on the host."""
-        return jax.device_get(self._state.archive)
+        return jax.device_get(self.state.archive)
 
     @property
     def simplest(self) -> Candidate:
@@ -85,7 +85,7 @@ class Search:
     @property
     def evaluations(self) -> int:
         """How many structures have been fitted."""
-        return int(self._state.evaluations)
+        return int(self.state.evaluations)
 
     def run(
         self,
@@ -154,7 +154,8 @@ class Search:
         self._sample = None if data.mixing else sample_rows(data.X, self._context.seed)
 
     @property
-    def _state(self) -> State:
+    def state(self) -> State:
+        """What the rounds carry on, from which another search can `resume`."""
         state = self._resumed if self._loop is None else self._loop.state
         if state is None:
             raise RuntimeError("the search has not been run")
