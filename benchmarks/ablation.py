@@ -10,7 +10,6 @@ has linear starts. The first three are the paper's loop, with local fits.
 import argparse
 import json
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -24,9 +23,11 @@ from jaxsr.io.experiments import select_runs
 from jaxsr.search.data import Data
 from jaxsr.search.driver import Search
 from jaxsr.search.finalists import formula_of
+from jaxsr.search.loop import Status
 from jaxsr.settings import Settings
 
-_PAPER, _DEFAULT = Settings.paper(global_fits=False), Settings(linear_starts=False, patience=30)
+_PAPER = Settings.paper(global_fits=False)
+_DEFAULT = Settings(linear_starts=False, patience=30)
 ARMS = {
     "random": replace(_PAPER, proposals="random"),
     "paper_latent": _PAPER,
@@ -59,7 +60,8 @@ def dataset(case: str, seed: int) -> tuple[np.ndarray, np.ndarray]:
 
 def holds(found: Formula, law: Formula) -> bool:
     """Whether some constants make it the law everywhere, with at most one to spare."""
-    found, X = tidy(found), np.random.default_rng(0).uniform(0.2, 3, (2, 40))
+    found = tidy(found)
+    X = np.random.default_rng(0).uniform(0.2, 3, (2, 40))
     if np.linalg.matrix_rank(found.jacobian(X, 40)) > len(law.constants) + 1:
         return False
     # The law's own coefficient of 1 may be written as one, so its count of constants is no guide.
@@ -69,21 +71,24 @@ def holds(found: Formula, law: Formula) -> bool:
 
 def first_fit(case: str, arm: str, seed: int, budget: int) -> float:
     """The evaluations by the end of the round that first fitted the law; infinite if none did."""
-    (X, y), law, first = dataset(case, seed), law_of(case), [np.inf]
+    X, y = dataset(case, seed)
+    law = law_of(case)
+    first = np.inf
     least = np.abs(law(X, len(y)) - y).mean()
 
-    def watch(status: Any) -> None:
-        for report in status.reports if status else ():
+    def watch(status: Status) -> None:
+        nonlocal first
+        for report in status.reports:
             survivors = report.outcome.survivors
             for place in np.flatnonzero(np.asarray(survivors.loss) < np.inf):
                 found = formula_of(survivors, place)
                 if np.abs(found(X, len(y)) - y).mean() < 1.1 * least and holds(found, law):
-                    first[0] = status.evaluations
+                    first = status.evaluations
                     raise KeyboardInterrupt  # which ends a search as a limit does
 
     data = Data(X, y, "constant", True, ("+", "-", "*", "power"), (-50, 50))
     Search(data, ARMS[arm], seed, None, budget, watch).run()
-    return first[0]
+    return first
 
 
 def curves(case: str, seeds: range, budget: int = 100) -> dict[str, list[float]]:

@@ -9,18 +9,20 @@ is dropped early, as most are in a search.
 import argparse
 import time
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import PyTree
 
 from jaxsr.expressions.interpreter import evaluate
 from jaxsr.expressions.loops import indices, map_over
+from jaxsr.expressions.postfix import Tree
 from jaxsr.fit.initial_values import guess
 from jaxsr.fit.levenberg import fit
 from jaxsr.models.blocks import BLOCK
 from jaxsr.models.linearisation import prepare
+from jaxsr.models.objective import Objective
 from jaxsr.runtime.kernels import kernel
 from jaxsr.search.data import Data
 from jaxsr.search.latent.grammar import LENGTH, SLOTS, to_tree, tokenise
@@ -30,8 +32,8 @@ from jaxsr.settings import Settings
 
 
 def timed(
-    parallel: bool, one: Callable[..., Any], objective: Any, *batches: Any
-) -> tuple[Any, float, float]:
+    parallel: bool, one: Callable[..., PyTree], objective: Objective, *batches: PyTree
+) -> tuple[PyTree, float, float]:
     """`one` over the batches: its results, the seconds to compile, and the median of five runs."""
     mapped = kernel(
         lambda o, *batches: map_over(lambda *each: one(o, *each), *batches, parallel=parallel),
@@ -53,12 +55,14 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--float32", action="store_true")
     options = parser.parse_args(arguments)
     dtype = np.dtype("float32" if options.float32 else "float64")
-    count, settings, rng = options.trees, Settings(), np.random.default_rng(0)
+    count = options.trees
+    settings = Settings()
+    rng = np.random.default_rng(0)
     tokens = np.stack([tokenise(law.split()) for law in list(draw_laws(3 * count, 0))[:count]])
     X = rng.uniform(0.1, 5, (SLOTS, BLOCK))
     y = X[0] * X[1] / (1 + X[0] + X[2]) + rng.normal(0, 0.01, BLOCK)
 
-    def start(tokens: Any, draws: Any) -> Any:
+    def start(tokens: jax.Array, draws: jax.Array) -> tuple[Tree, jax.Array]:
         tree = to_tree(tokens, indices(SLOTS))
         values = guess(tree, jnp.asarray(X), jnp.log(y.mean()), draws, settings.constants)
         return jax.tree.map(lambda part: jnp.pad(part, (0, settings.nodes - LENGTH)), tree), values

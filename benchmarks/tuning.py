@@ -70,7 +70,7 @@ RULES_OFF = {
     "settled_generations": 10**6,
     "hopeless_loss_ratio": np.inf,
     "product_patience": 0.0,
-    "regrouped_patience": 0.0,
+    "further_patience": 0.0,
 }
 CHUNK = 256  # candidates that are priced at a time
 

@@ -26,7 +26,7 @@ class Settings:
     parallel: bool = False
     """Fit a batch's trees side by side, as suits a GPU, instead of one after another."""
     patience: int = field(default=12, compare=False, repr=False)
-    """The least number of rounds without a better answer after which the search stops."""
+    """About how many rounds without a better answer end the search; more if the answer is long."""
     linear_starts: bool = True
     """Whether to begin with power laws, ratios and polynomials from linear problems."""
     space: str | None = field(default=None, compare=False, repr=False)
@@ -46,8 +46,17 @@ class Settings:
     @classmethod
     def paper(cls, **changes: Any) -> "Settings":
         """The search of `preset="paper"`, with any changes."""
-        paper = cls(edit_lanes=0, patience=10**9, linear_starts=False, space="plain", batch=1)
-        return replace(replace(paper, initial=30, parsimony=False, global_fits=True), **changes)
+        paper = cls(
+            edit_lanes=0,
+            patience=10**9,
+            linear_starts=False,
+            space="plain",
+            batch=1,
+            initial=30,
+            parsimony=False,
+            global_fits=True,
+        )
+        return replace(paper, **changes)
 
     @property
     def for_fits(self) -> "Settings":

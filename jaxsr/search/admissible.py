@@ -1,19 +1,21 @@
 """The one test that a fitted candidate must pass to be an answer."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from jaxsr.expressions.interpreter import blank_tape, evaluate, forward
+from jaxsr.expressions.interpreter import Tape, blank_tape, evaluate, forward
 from jaxsr.expressions.links import Links, link, nearest_above
 from jaxsr.expressions.loops import gather, indices, map_over, put, take
 from jaxsr.expressions.operators import CODE, DIVIDE, LOG, OPERATORS, POW, POWER, SQRT, VARIABLE
 from jaxsr.expressions.postfix import Tree
 from jaxsr.models.objective import Objective
 
+# What a node's values have been seen to be, as bits.
+_NONNEGATIVE, _NONPOSITIVE, _NOT_FINITE = 1, 2, 4
 _KEEPS_ZERO = np.isin(
     np.arange(len(OPERATORS)),
     [CODE[name] for name in "* / power sqrt pow abs sin tanh asin atan".split()],
@@ -57,7 +59,7 @@ def admissible(
     """
     links = link(tree)
 
-    def sweep(block: Array, carry: Any) -> Any:
+    def sweep(block: Array, carry: tuple[Array, Tape]) -> tuple[Array, Tape]:
         signs, tape = carry
         probes = take(domain.probes, block - objective.blocks)
         X = jnp.where(block < objective.blocks, take(objective.X, block), probes)
@@ -65,15 +67,16 @@ def admissible(
 
         def look(i: Array, signs: Array) -> Array:
             value = take(tape, i)
-            bits = (value >= 0) + 2 * (value <= 0) + 4 * ~(jnp.abs(value) < jnp.inf)
+            bits = _NONNEGATIVE * (value >= 0) + _NONPOSITIVE * (value <= 0)
+            bits += _NOT_FINITE * ~(jnp.abs(value) < jnp.inf)
             return put(signs, i, take(signs, i) | jnp.bitwise_or.reduce(bits.astype(jnp.int32)))
 
         return lax.fori_loop(jnp.int32(0), links.length, look, signs), tape
 
     start = jnp.zeros_like(tree.op), blank_tape(tree, objective.X[0])
     signs, _ = lax.fori_loop(jnp.int32(0), objective.blocks + len(domain.probes), sweep, start)
-    pole = (signs == 3) & _zero_is_pole(tree, links, constants)
-    sound = permitted(domain, tree, links) & jnp.all((signs < 4) & ~pole)
+    pole = (signs == _NONNEGATIVE + _NONPOSITIVE) & _zero_is_pole(tree, links, constants)
+    sound = permitted(domain, tree, links) & jnp.all((signs < _NOT_FINITE) & ~pole)
     if (tests := domain.tests) is None:
         return sound
 
@@ -91,11 +94,11 @@ def _divides(tree: Tree) -> Bool[Array, " nodes"]:
 
 def _zero_is_pole(tree: Tree, links: Links, constants: Array) -> Bool[Array, " nodes"]:
     """Whether a node's zero is passed up, as through a square, to a divisor or a logarithm."""
-    here, above = indices(len(tree.op)), gather(tree, links.parent)
+    here = indices(len(tree.op))
+    above = gather(tree, links.parent)
     exponent = gather(constants, gather(tree.arg, links.parent - 1))
     is_last = (here == links.parent - 1) & ~links.root
-    fatal = (is_last & (_divides(above) | (above.op == LOG))) | (
-        (above.op == POW) & ~is_last & ~links.root & (exponent < 0)
-    )
+    fatal = is_last & (_divides(above) | (above.op == LOG))
+    fatal |= (above.op == POW) & ~is_last & ~links.root & (exponent < 0)
     ends = fatal | links.root | ~gather(_KEEPS_ZERO, above.op) | ((above.op == POW) & is_last)
     return gather(fatal, jnp.where(ends, here, nearest_above(links, ends)))

@@ -44,8 +44,8 @@ class Schedule(NamedTuple):
     """A search over sums of columns gets no beam if its loss is so many times the leader's."""
     product_patience: float = 1 / 8
     """After the beam finds a new leader, a few rounds of edits take it to its plainest form."""
-    regrouped_patience: float = 1 / 2
-    """After a search over other columns finds one, it may still lack whole terms."""
+    further_patience: float = 1 / 2
+    """After any other further search finds one, it may still lack whole terms."""
 
 
 class RoundRules(NamedTuple):

@@ -8,7 +8,8 @@ from jaxsr.expressions.operators import POWER
 from jaxsr.expressions.postfix import Formula, spell, stack
 from jaxsr.models.linearisation import prepare
 from jaxsr.search.archive import Candidate, Scored, empty, merge
-from jaxsr.search.edits.guidance import Sites, gains, leverage
+from jaxsr.search.edits.gains import Sites, gains
+from jaxsr.search.edits.sensitivity import sensitivity
 from jaxsr.search.edits.splice import TEMPLATE, Edit, splice
 from tests.support import noisy, objective_of
 
@@ -79,7 +80,7 @@ def test_gains_are_those_of_a_regression_on_the_jacobian_and_the_new_direction()
 def test_a_redundant_constant_is_spare_and_the_others_can_take_it_up():
     parent = Candidate(spell("c0 c1 c2 x0 * + ^-1 *", 12), jnp.array([6e8, 2e3, 5e3]), jnp.int32(0))
     y = Formula(parent.tree, np.asarray(parent.constants))(X, 64)
-    found = jax.jit(lambda o, p: leverage(o, prepare(p.tree, 0, True), p))(
+    found = jax.jit(lambda o, p: sensitivity(o, prepare(p.tree, 0, True), p))(
         objective_of(X, y, 3), parent
     )
     assert found.spare[1]

@@ -1,12 +1,15 @@
 """The edits that apply to a tree: terms and factors grown, parts pruned, exponents moved."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
+from jaxtyping import ArrayLike, Float
 
+from jaxsr.expressions.arrays import Index
 from jaxsr.expressions.links import parent_op, product_head, subtree_has
 from jaxsr.expressions.loops import gather, indices, map_over
 from jaxsr.expressions.operators import (
@@ -27,198 +30,256 @@ from jaxsr.expressions.operators import (
 )
 from jaxsr.models.linearisation import Program, finite
 from jaxsr.search.archive import Candidate
-from jaxsr.search.edits import terms as library
-from jaxsr.search.edits.guidance import Leverage, leverage, typical
-from jaxsr.search.edits.picks import ADDED, TEMPERS, Picks
+from jaxsr.search.edits.picks import ADDITIONS, Picks
+from jaxsr.search.edits.sensitivity import Sensitivity, sensitivity, typical
 from jaxsr.search.edits.splice import TEMPLATE, Edit, power_node
+from jaxsr.search.edits.terms import Terms
 from jaxsr.search.problem import Problem
 
-WILD = 2  # edits of each kind that are made at random
+MUTATIONS = 2  # edits of each kind that are made at random
+
+# The order in which moves are fitted, the lowest first. A new term has its rank among the picks,
+# from 0 to 4. So what the fit says is superfluous goes first, and blind changes come last.
+DROP_NEGLIGIBLE_TERM = -0.5
+FIX_SPARE_CONSTANT = 0.0
+FACTOR_OUT = 0.5
+WHOLE_EXPONENT = 1.0
+OTHER_EXPONENT = 2.0
+HALF_EXPONENT = 2.5
+DROP_ANY = 3.0
+OTHER_NOISE = 4.0
+MUTATION = 6.0
+
+MOST_STEP = 0.8  # of c*g on any row in a new factor 1 + c*g, which so starts with no pole
+MOST_NEW_EXPONENT = 2  # at which a new factor x**c starts
+ALIKE = 0.15  # the relative difference within which two coefficients may be one
+LEAST_SHIFT = 0.02  # in an exponent, for the residual to count as pointing anywhere
+MOST_SHIFT = 3  # since a first-order estimate holds no further
+MOST_FREED_SHIFT = 0.7  # and likewise for the start of an exponent that is set free
+TYPICAL_ARGUMENT = 0.7  # of a new function, where all of them are curved but tame,
+TYPICAL_VALUE = 0.6  # and about what they then give
+TYPICAL_SATURATION = 0.65  # 1 - exp(-x) and log(1 + x) at 1
+REMOVAL_CHANCE = 0.3  # that a function is removed rather than swapped for another
 
 
 class Move(NamedTuple):
-    """An edit, with what is needed to give its child good starting constants."""
+    """An edit, with what is needed to give its child good initial values."""
 
     edit: Edit
-    priority: Any  # lowest first; infinite for a move that does not apply
-    term: Any = 0
-    factor: Any = 1.0  # about what the edit multiplies the node `undone` by,
-    undone: Any = -1  # if the old constants are to make up for that
-    flips_noise: Any = False
-    unit: Any = -1  # two constants to turn into 1 or -1 first
-    other_unit: Any = -1
+    priority: Array  # lowest first; infinite for a move that does not apply
+    term: Index = 0
+    factor: Array | float = 1.0  # about what the edit multiplies the node `undone` by,
+    undone: Index = -1  # if the old constants are to make up for that
+    flips_noise: Array | bool = False
+    unit: Index = -1  # two constants to turn into 1 or -1 first
+    other_unit: Index = -1
 
 
 def list_moves(
     problem: Problem,
     program: Program,
     parent: Candidate,
-    terms: library.Terms,
+    terms: Terms,
     picks: Picks,
-    draws: Array,
+    draws: Float[Array, "4 mutations"],
 ) -> tuple[Move, Array]:
     """Every move in one batch, and the table by which old constants undo a factor on a node."""
-    lever = leverage(problem.task.objective, program, parent)
+    nodes = sensitivity(problem.task.objective, program, parent)
     root = program.links.length - 1
-    other_noise = jnp.where(problem.noises[0] == problem.noises[1], jnp.inf, 4.0)[None]
+    other_noise = jnp.where(problem.noises[0] == problem.noises[1], jnp.inf, OTHER_NOISE)[None]
     moves = [
-        *_grow(program, terms, picks, lever),
-        *_prune(program, parent.constants, lever),
+        *_add_terms(program, terms, jax.tree.map(lambda part: part[:ADDITIONS], picks), nodes),
+        *_add_factors(program, terms, jax.tree.map(lambda part: part[ADDITIONS:], picks), nodes),
+        *_prune(program, parent.constants, nodes),
         _factor_out(program, parent.constants),
-        *_move_exponents(program, parent.constants, lever),
-        *_mutate(problem, program, lever, draws.reshape(4, WILD)),
+        *_move_exponents(program, parent.constants, nodes),
+        *_mutate(problem, program, nodes, draws),
         Move(Edit(root, TEMPLATE["keep"], root), other_noise, flips_noise=True),
     ]
+
+    def join(dtype: DTypeLike, *fields: ArrayLike) -> Array:
+        """One field of all the moves, in which a scalar stands for each of its move's places."""
+        pairs = zip(moves, fields, strict=True)
+        return jnp.concatenate([jnp.full(move.priority.shape, f, dtype) for move, f in pairs])
+
     real = parent.constants.dtype
-    kinds = Move(
-        Edit("i4", "i4", "i4", "i4", "i4", real, real), "f4", "i4", real, "i4", bool, "i4", "i4"
-    )
-
-    def join(kind: Any, *fields: Any) -> Array:
-        shapes = (move.priority.shape for move in moves)
-        return jnp.concatenate([jnp.full(s, f, kind) for s, f in zip(shapes, fields, strict=True)])
-
-    return jax.tree.map(join, kinds, *moves), lever.undo
+    edit_dtypes = Edit._make(["i4", "i4", "i4", "i4", "i4", real, real])
+    dtypes = Move._make([edit_dtypes, "f4", "i4", real, "i4", bool, "i4", "i4"])
+    return jax.tree.map(join, dtypes, *moves), nodes.undo
 
 
-def _rescaled(edit: Edit, priority: Array, factor: Array, absorbed: Array, term: Any = 0) -> Move:
+def _rescaled(edit: Edit, priority: Array, factor: Array, absorbed: Array, term: Index = 0) -> Move:
     """A move that multiplies its site by about `factor`: undone by old constants, or a new one."""
+    # A scale of exactly 1 would mean no new constant.
     edit = edit._replace(scale=jnp.where(absorbed, 1, 1.0001 / factor))
     return Move(edit, priority, term, factor, jnp.where(absorbed, edit.site, -1))
 
 
-def _grow(program: Program, terms: library.Terms, picks: Picks, lever: Leverage) -> list[Move]:
-    peak, size = map_over(
-        lambda row: (jnp.abs(row).max(), typical(row, finite(jnp.log(jnp.abs(row))))), picks.values
-    )
-    picked, count = (*picks[:4], peak, size), len(TEMPERS) * ADDED
-    node, term, step, priority, _, size = (part[:count] for part in picked)
+def _typical_values(picks: Picks) -> Array:
+    """Of each pick's term."""
+    return map_over(lambda row: typical(row, finite(jnp.log(jnp.abs(row)))), picks.values)
+
+
+def _add_terms(program: Program, terms: Terms, picks: Picks, nodes: Sensitivity) -> list[Move]:
+    """Add each picked term to its site, or put it in the site's place."""
+    site, term, step, priority, _ = picks
     is_one = (gather(terms.tree.op, term)[:, :2] == np.array([[INTEGER, PAD]])).all(1)
     template = jnp.where(is_one, TEMPLATE["shift"], TEMPLATE["add"])
+    addition = Move(Edit(site, template, site, value=step), priority, term)
+
     # The term that mixes best with a subtree may do better still in its place.
-    old, absorbed = gather((lever.typical, lever.absorbed), node)
-    own = gather(subtree_has(program.links, program.tree.op == CONSTANT), node)
-    replaces = jnp.where(
-        is_one | (gather(program.tree.op, node) == CONSTANT), jnp.inf, priority + 1
-    )
-    moves = [
-        Move(Edit(node, template, node, value=step), priority, term),
-        _rescaled(Edit(node, TEMPLATE["term"], node), replaces, size / old, absorbed & ~own, term),
+    is_constant = program.tree.op == CONSTANT
+    priority = jnp.where(is_one | gather(is_constant, site), jnp.inf, priority + 1)
+    factor = _typical_values(picks) / gather(nodes.typical, site)
+    absorbed = gather(nodes.absorbed & ~subtree_has(program.links, is_constant), site)
+    return [
+        addition,
+        _rescaled(Edit(site, TEMPLATE["term"], site), priority, factor, absorbed, term),
     ]
 
-    node, term, step, priority, peak, size = (part[count:] for part in picked)
-    small = jnp.clip(step, -0.8 / peak, 0.8 / peak)
+
+def _add_factors(program: Program, terms: Terms, picks: Picks, nodes: Sensitivity) -> list[Move]:
+    """Multiply each site by powers of `1 + c*g`, by `exp(c*g)` and by its picked term g itself."""
+    site, term, step, priority, values = picks
+    size = _typical_values(picks)
+    limit = MOST_STEP / map_over(lambda row: jnp.abs(row).max(), values)
+    small_step = jnp.clip(step, -limit, limit)
+
+    # A constant factor c is better widened to c + d*g, which can pass through c = 0.
+    is_constant = program.tree.op == CONSTANT
+    widens = (is_constant & (product_head(program.tree, program.links) == site[:, None])).any(1)
+    moves = []
+    for delay, halves in enumerate((-2, 2, -4)):
+        edit = Edit(site, TEMPLATE["binomial"], site, *power_node(halves), 2 * small_step / halves)
+        moves.append(Move(edit, jnp.where(widens & (halves == 2), jnp.inf, priority + delay), term))
+
+    # exp(c*log(x)) is spelt x**c.
     words = gather(terms.tree.op, term)
     is_log = jnp.take_along_axis(words, (words != PAD).sum(1, keepdims=True) - 1, 1)[:, 0] == LOG
-    # A constant factor c is better widened to c + d*g, which can pass through c = 0.
-    constant = program.tree.op == CONSTANT
-    widens = (constant & (product_head(program.tree, program.links) == node[:, None])).any(1)
-    for delay, halves in enumerate((-2, 2, -4)):
-        edit = Edit(node, TEMPLATE["binomial"], node, *power_node(halves), 2 * small / halves)
-        moves.append(Move(edit, jnp.where(widens & (halves == 2), jnp.inf, priority + delay), term))
     template = jnp.where(is_log, TEMPLATE["power law"], TEMPLATE["exponential"])
-    rate = jnp.where(is_log, jnp.clip(step, -2, 2), small)
+    rate = jnp.where(is_log, jnp.clip(step, -MOST_NEW_EXPONENT, MOST_NEW_EXPONENT), small_step)
     factor = jnp.where(is_log, jnp.exp(rate * size), 1)
-    moves.append(Move(Edit(node, template, node, value=rate), priority + 1, term, factor, node))
-    times = Edit(node, TEMPLATE["times"], node)
-    return [*moves, _rescaled(times, priority, size, gather(lever.absorbed, node), term)]
+    moves.append(Move(Edit(site, template, site, value=rate), priority + 1, term, factor, site))
+
+    times = Edit(site, TEMPLATE["times"], site)
+    return [*moves, _rescaled(times, priority, size, gather(nodes.absorbed, site), term)]
 
 
-def _prune(program: Program, constants: Array, lever: Leverage) -> list[Move]:
+def _prune(program: Program, constants: Array, nodes: Sensitivity) -> list[Move]:
     """Drop a term or a factor, or fix a constant at 1 or -1."""
-    tree, links, here = program.tree, program.links, indices(len(program.tree.op))
-    above, up, constant = parent_op(tree, links), links.parent, tree.op == CONSTANT
-    drop = Edit(up, TEMPLATE["keep"], jnp.where(up == here + 1, gather(links.first, up), up - 1))
-    faint = (lever.faint[:, None] & (product_head(tree, links)[:, None] == here)).any(0)
-    term = Move(drop, jnp.where(above == ADD, jnp.where(faint, -0.5, 3.0), jnp.inf))
+    tree = program.tree
+    links = program.links
+    places = indices(len(tree.op))
+    above = parent_op(tree, links)
+    is_constant = tree.op == CONSTANT
+    parent = links.parent
+    sibling = jnp.where(parent == places + 1, gather(links.first, parent), parent - 1)
+    drop = Edit(parent, TEMPLATE["keep"], sibling)
+
+    of_product = product_head(tree, links)[:, None] == places
+    negligible = (nodes.negligible[:, None] & of_product).any(0)
+    priority = jnp.where(negligible, DROP_NEGLIGIBLE_TERM, DROP_ANY)
+    drop_term = Move(drop, jnp.where(above == ADD, priority, jnp.inf))
 
     # The factor's own constants go with it, and so cannot make up for its loss.
-    helps = jnp.abs(gather(gather(lever.undo, up).T, tree.arg)) > 0.01
-    inside = constant[:, None] & (links.start <= here[:, None]) & (here[:, None] <= here)
-    absorbed = gather(lever.absorbed, up) & ~(helps & inside).any(0)
-    applies = (above == MULTIPLY) & ~constant
-    factor = _rescaled(drop, jnp.where(applies, 3.0, jnp.inf), 1 / lever.typical, absorbed)
+    undoes = jnp.abs(gather(gather(nodes.undo, parent).T, tree.arg)) > 0.01
+    inside = is_constant[:, None] & (links.start <= places[:, None]) & (places[:, None] <= places)
+    absorbed = gather(nodes.absorbed, parent) & ~(undoes & inside).any(0)
+    priority = jnp.where((above == MULTIPLY) & ~is_constant, DROP_ANY, jnp.inf)
+    drop_factor = _rescaled(drop, priority, 1 / nodes.typical, absorbed)
 
     value = gather(constants, tree.arg)
-    spare = jnp.where(lever.spare & (above != POW), 0.0, jnp.inf)
-    unit = Edit(here, TEMPLATE["node"], here, INTEGER, jnp.sign(value))
-    return [
-        term,
-        factor,
-        Move(drop, jnp.where(above == MULTIPLY, spare, jnp.inf), 0, 1 / value, here),
-        Move(
-            unit,
-            jnp.where((above == MULTIPLY) & (value > 0), jnp.inf, spare),
-            0,
-            1 / abs(value),
-            here,
-        ),
-    ]
+    spare = jnp.where(nodes.spare & (above != POW), FIX_SPARE_CONSTANT, jnp.inf)
+    priority = jnp.where(above == MULTIPLY, spare, jnp.inf)
+    drop_constant = Move(drop, priority, factor=1 / value, undone=places)
+
+    # A factor of +1 is the same as none.
+    priority = jnp.where((above == MULTIPLY) & (value > 0), jnp.inf, spare)
+    to_unit = Edit(places, TEMPLATE["node"], places, INTEGER, jnp.sign(value))
+    fix_constant = Move(to_unit, priority, factor=1 / abs(value), undone=places)
+    return [drop_term, drop_factor, drop_constant, fix_constant]
 
 
 def _factor_out(program: Program, constants: Array) -> Move:
     """Write `a*f + b*g` as `a*(f + g)` or `a*(f - g)` where a and b are of nearly one size."""
-    tree, links, here = program.tree, program.links, indices(len(program.tree.op))
-    heads = (tree.op == CONSTANT)[:, None] & (product_head(tree, links)[:, None] == here)
-    coefficient = jnp.max(jnp.where(heads, here[:, None], -1), axis=0)
-    a, b = gather(coefficient, links.first), jnp.roll(coefficient, 1)
-    size, other = (jnp.abs(gather(constants, gather(tree.arg, node))) for node in (a, b))
-    applies = (tree.op == ADD) & (a >= 0) & (b >= 0) & (jnp.abs(size / other - 1) < 0.15)
-    edit = Edit(here, TEMPLATE["keep"], here, scale=size)
-    return Move(edit, jnp.where(applies, 0.5, jnp.inf), unit=a, other_unit=b)
+    tree = program.tree
+    places = indices(len(tree.op))
+    scales = (tree.op == CONSTANT)[:, None] & (product_head(tree, program.links)[:, None] == places)
+    coefficient = jnp.max(jnp.where(scales, places[:, None], -1), axis=0)
+    a = gather(coefficient, program.links.first)
+    b = jnp.roll(coefficient, 1)
+    size_a, size_b = (jnp.abs(gather(constants, gather(tree.arg, node))) for node in (a, b))
+    applies = (tree.op == ADD) & (a >= 0) & (b >= 0) & (jnp.abs(size_a / size_b - 1) < ALIKE)
+    edit = Edit(places, TEMPLATE["keep"], places, scale=size_a)
+    return Move(edit, jnp.where(applies, FACTOR_OUT, jnp.inf), unit=a, other_unit=b)
 
 
-def _move_exponents(program: Program, constants: Array, lever: Leverage) -> list[Move]:
+def _move_exponents(program: Program, constants: Array, nodes: Sensitivity) -> list[Move]:
     """Move a factor's exponent the way that the residual points, free it, or round a fitted one."""
-    tree, links, here = program.tree, program.links, indices(len(program.tree.op))
-    op, above = tree.op, parent_op(tree, links)
-    fixed, fitted = (op == POWER) | (op == SQRT), op == POW
+    op, arg = program.tree
+    places = indices(len(op))
+    above = parent_op(program.tree, program.links)
+    is_fixed = (op == POWER) | (op == SQRT)
+    is_fitted = op == POW
+    base = jnp.where(is_fixed | is_fitted, program.links.first, places)
+    exponent = jnp.where(is_fixed, arg / 2, 1)
+    exponent = jnp.where(is_fitted, gather(constants, jnp.roll(arg, 1)), exponent)
+    shift = jnp.clip(exponent * (nodes.exponent - 1), -MOST_SHIFT, MOST_SHIFT)
+
     applies = ((gather(ARITY, op) > 0) | (op == VARIABLE)) & (op != MULTIPLY) & (op != EXP)
     applies &= (above != POWER) & (above != SQRT) & (above != POW)
-    base = jnp.where(fixed | fitted, links.first, here)
-    now = jnp.where(
-        fitted, gather(constants, jnp.roll(tree.arg, 1)), jnp.where(fixed, tree.arg / 2, 1)
-    )
-    shift = jnp.clip(now * (lever.exponent - 1), -3, 3)
-    applies &= fitted | (jnp.abs(shift) > 0.02)
+    applies &= is_fitted | (jnp.abs(shift) > LEAST_SHIFT)
 
-    way = jnp.where(fitted, jnp.sign(now - jnp.round(now)), jnp.sign(shift))
-    whole = jnp.round(now + jnp.where(fitted, 0, way * jnp.maximum(jnp.abs(shift), 0.75)))
-    whole = jnp.where((whole == 0) & ~fitted, way, whole)
-    half = jnp.where(fitted, jnp.round(2 * now) / 2, now + way / 2)
-    other = jnp.where(fitted, whole + way, now + jnp.clip(shift, -0.7, 0.7))
-    moves = []
-    for new, frees, priority in ((whole, False, 1.0), (half, False, 2.5), (other, ~fitted, 2.0)):
+    # A fitted exponent goes to its two whole neighbours and the nearest half. A fixed one goes at
+    # least to the next whole number, to the next half, and free.
+    direction = jnp.where(is_fitted, jnp.sign(exponent - jnp.round(exponent)), jnp.sign(shift))
+    whole_shift = direction * jnp.maximum(jnp.abs(shift), 0.75)
+    whole = jnp.round(exponent + jnp.where(is_fitted, 0, whole_shift))
+    whole = jnp.where((whole == 0) & ~is_fitted, direction, whole)
+    half = jnp.where(is_fitted, jnp.round(2 * exponent) / 2, exponent + direction / 2)
+    freed = exponent + jnp.clip(shift, -MOST_FREED_SHIFT, MOST_FREED_SHIFT)
+    other = jnp.where(is_fitted, whole + direction, freed)
+
+    def move(new: Array, priority: float, frees: ArrayLike = False) -> Move:
         template = jnp.where(frees, TEMPLATE["fitted power"], TEMPLATE["keep"])
-        edit = Edit(here, template, base, *power_node(jnp.round(2 * new).astype(jnp.int32)), new)
+        edit = Edit(places, template, base, *power_node(jnp.round(2 * new).astype(jnp.int32)), new)
         valid = applies & (new != 0) & (jnp.abs(new) < MAX_EXPONENT / 2)
-        factor = jnp.abs(gather(lever.typical, base)) ** (new - now)
-        moves.append(_rescaled(edit, jnp.where(valid, priority, jnp.inf), factor, lever.absorbed))
-    return moves
+        factor = jnp.abs(gather(nodes.typical, base)) ** (new - exponent)
+        return _rescaled(edit, jnp.where(valid, priority, jnp.inf), factor, nodes.absorbed)
+
+    return [
+        move(whole, WHOLE_EXPONENT),
+        move(half, HALF_EXPONENT),
+        move(other, OTHER_EXPONENT, frees=~is_fitted),
+    ]
 
 
-def _mutate(problem: Problem, program: Program, lever: Leverage, draws: Array) -> list[Move]:
-    """Edits that no slope suggests: put a function round a subtree, or change or remove one."""
-    tree, links = program.tree, program.links
+def _mutate(problem: Problem, program: Program, nodes: Sensitivity, draws: Array) -> list[Move]:
+    """Edits that no derivative suggests: put a function round a subtree, or swap or remove one."""
+    tree = program.tree
+    for_function, for_subtree, for_old_function, for_removal = draws
 
     def draw(marked: Array, uniform: Array) -> tuple[Array, Array]:
+        """Places among those marked, and their priorities, which are infinite if none is."""
         counts = jnp.cumsum(marked)
         place = jnp.sum(counts[:, None] <= uniform * counts[-1], axis=0, dtype=jnp.int32)
-        return place, jnp.where(counts[-1] > 0, 6.0, jnp.inf)
+        return place, jnp.full(len(place), jnp.where(counts[-1] > 0, MUTATION, jnp.inf))
 
     is_function = TRANSCENDENTAL & (ARITY == 1)
-    op, none = draw(problem.task.domain.allowed & is_function, draws[0])
-    plain = subtree_has(links, tree.op == VARIABLE) & ~subtree_has(
-        links, gather(TRANSCENDENTAL, tree.op)
-    )
-    node, nowhere = draw(plain & (tree.op != PAD), draws[1])
-    size, absorbed = gather((lever.typical, lever.absorbed), node)
-    wraps = Edit(node, TEMPLATE["wrap"], node, op, 0, jnp.where(op == EXP, -0.7, 0.7) / size)
-    moves = [_rescaled(wraps, jnp.maximum(none, nowhere + 0 * size), 0.6 / size, absorbed)]
-    for template, sign in (("level off", -1), ("log of one more", 1)):
-        wraps = Edit(node, TEMPLATE[template], node, value=sign / size)
-        moves.append(_rescaled(wraps, nowhere + 0 * size, 0.65 / size, absorbed))
+    function, function_priority = draw(problem.task.domain.allowed & is_function, for_function)
+    has_column = subtree_has(program.links, tree.op == VARIABLE)
+    has_function = subtree_has(program.links, gather(TRANSCENDENTAL, tree.op))
+    site, priority = draw(has_column & ~has_function & (tree.op != PAD), for_subtree)
+    size, absorbed = gather((nodes.typical, nodes.absorbed), site)
 
-    node, nowhere = draw(gather(is_function, tree.op), draws[2])
-    swap = Edit(node, TEMPLATE["keep"], node - 1, jnp.where(draws[3] < 0.3, PAD, op))
-    return [*moves, Move(swap, nowhere + 0 * size)]
+    rate = jnp.where(function == EXP, -TYPICAL_ARGUMENT, TYPICAL_ARGUMENT) / size
+    wrap = Edit(site, TEMPLATE["wrap"], site, function, 0, rate)
+    both = jnp.maximum(function_priority, priority)
+    moves = [_rescaled(wrap, both, TYPICAL_VALUE / size, absorbed)]
+    for template, sign in (("level off", -1), ("log of one more", 1)):
+        wrap = Edit(site, TEMPLATE[template], site, value=sign / size)
+        moves.append(_rescaled(wrap, priority, TYPICAL_SATURATION / size, absorbed))
+
+    site, priority = draw(gather(is_function, tree.op), for_old_function)
+    replacement = jnp.where(for_removal < REMOVAL_CHANCE, PAD, function)
+    return [*moves, Move(Edit(site, TEMPLATE["keep"], site - 1, replacement), priority)]

@@ -1,11 +1,12 @@
 """Every edit as one array operation: a subtree gives way to a template that is filled in."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
 
+from jaxsr.expressions.arrays import Index
 from jaxsr.expressions.links import Links, last_use
 from jaxsr.expressions.loops import compact, gather, indices, running_sum, take
 from jaxsr.expressions.operators import CONSTANT, PAD, POWER, SQRT
@@ -42,18 +43,21 @@ _SCALE = spell("c1 *")
 
 
 class Edit(NamedTuple):
-    site: Any  # the root of the subtree to replace
-    template: Any
-    kept: Any  # the root of A
-    op: Any = PAD  # N
-    arg: Any = 0
-    value: Any = 0.0  # C
-    scale: Any = 1.0  # a new factor, unless it is 1
+    """Which subtree gives way to which template, and what fills the template's holes."""
+
+    site: Index  # the root of the subtree to replace
+    template: Index
+    kept: Index  # the root of A
+    op: Index = PAD  # N
+    arg: Index = 0
+    value: Array | float = 0.0  # C
+    scale: Array | float = 1.0  # a new factor, unless it is 1
 
 
-def power_node(halves: Any) -> tuple[Array, Any]:
+def power_node(halves: Index) -> tuple[Array, Index]:
     """The node that raises to `halves / 2`, which is no node at all for the first power."""
-    return jnp.where(halves == 2, PAD, jnp.where(halves % 2 == 0, POWER, SQRT)), halves
+    is_whole = jnp.remainder(halves, 2) == 0
+    return jnp.where(halves == 2, PAD, jnp.where(is_whole, POWER, SQRT)), halves
 
 
 def splice(
@@ -63,45 +67,53 @@ def splice(
     edit: Edit,
     term: Tree,
     term_constants: Float[Array, " constants"],
-    reserved: Any = 0,
+    reserved: Index = 0,
 ) -> tuple[Tree, Float[Array, " constants"], Bool[Array, ""]]:
     """Return the edited tree, its constants, and whether it fits in the arrays.
 
     Constants that were shared stay shared, and the first `reserved` keep their places.
     """
-    nodes, count, term_nodes = len(tree.op), len(constants), len(term.op)
-    words, scaled = take(_WORDS, edit.template), edit.scale != 1
-    kind = jnp.concatenate([words.op, jnp.where(scaled, _SCALE.op, PAD)])
-    arg = jnp.concatenate([words.arg, _SCALE.arg])
-    op, arg = jnp.where(kind == _NODE, edit.op, kind), jnp.where(kind == _NODE, edit.arg, arg)
+    count = len(constants)
+    child, nodes_fit = _edited(tree, links, edit, term, count)
+    new = jnp.stack([edit.value, edit.scale]).astype(constants.dtype)
+    values = jnp.concatenate([constants, term_constants, new])
 
-    # The child is a run of slices from one pool: the parent, the term and the template's words.
-    pool = Tree(
-        jnp.concatenate([tree.op, term.op, op]),
-        jnp.concatenate(
-            [
-                tree.arg,
-                term.arg + count * (term.op == CONSTANT),
-                arg + 2 * count * (op == CONSTANT),
-            ]
-        ),
-    )
-    is_term, kept_start = (kind == _TERM) | (kind == _BASE), take(links.start, edit.kept)
-    source = jnp.where(is_term, nodes, nodes + term_nodes + indices(len(kind)))
-    source = jnp.where(kind == _KEPT, kept_start, source)
-    span = jnp.where(is_term, jnp.sum(term.op != PAD) - (kind == _BASE), op != PAD)
-    span = jnp.where(kind == _KEPT, edit.kept + 1 - kept_start, span)
-    source = jnp.hstack([0, source, edit.site + 1]).astype(jnp.int32)
-    span = jnp.hstack([take(links.start, edit.site), span, links.length - edit.site - 1])
-    ends, here = running_sum(span.astype(jnp.int32)), indices(nodes)
-    piece = jnp.sum(ends[:, None] <= here, axis=0, dtype=jnp.int32)
-    child = gather(pool, here + gather(source - ends + span, piece))
-    child = Tree(*(jnp.where(here < ends[-1], part, 0) for part in child))
-
-    fresh = jnp.stack([edit.value, edit.scale]).astype(constants.dtype)
-    values, constant = jnp.concatenate([constants, term_constants, fresh]), child.op == CONSTANT
     used = (last_use(child, len(values)) >= 0) | (indices(len(values)) < reserved)
     numbers = running_sum(used) - 1
-    child = child._replace(arg=jnp.where(constant, gather(numbers, child.arg), child.arg))
+    arg = jnp.where(child.op == CONSTANT, gather(numbers, child.arg), child.arg)
     values = jnp.where(indices(count) <= numbers[-1], gather(values, compact(used, count)), 0)
-    return child, values, (ends[-1] <= nodes) & (numbers[-1] < count)
+    return Tree(child.op, arg), values, nodes_fit & (numbers[-1] < count)
+
+
+def _edited(tree: Tree, links: Links, edit: Edit, term: Tree, count: int) -> tuple[Tree, Array]:
+    """The child, and whether its nodes fit.
+
+    Its constants are numbered as the parent's `count`, then the term's `count`, C and the scale.
+    """
+    words = take(_WORDS, edit.template)
+    kind = jnp.concatenate([words.op, jnp.where(edit.scale != 1, _SCALE.op, PAD)])
+    op = jnp.where(kind == _NODE, edit.op, kind)
+    arg = jnp.where(kind == _NODE, edit.arg, jnp.concatenate([words.arg, _SCALE.arg]))
+
+    # The child is a run of slices from one pool: the parent, the term and the template's words.
+    term_arg = term.arg + count * (term.op == CONSTANT)
+    pool = Tree(
+        jnp.concatenate([tree.op, term.op, op]),
+        jnp.concatenate([tree.arg, term_arg, arg + 2 * count * (op == CONSTANT)]),
+    )
+    nodes = len(tree.op)
+    is_term = (kind == _TERM) | (kind == _BASE)
+    kept_start = take(links.start, edit.kept)
+    starts = jnp.where(is_term, nodes, nodes + len(term.op) + indices(len(kind)))
+    starts = jnp.where(kind == _KEPT, kept_start, starts)
+    lengths = jnp.where(is_term, jnp.sum(term.op != PAD) - (kind == _BASE), op != PAD)
+    lengths = jnp.where(kind == _KEPT, edit.kept + 1 - kept_start, lengths)
+
+    # Before and after the template come the parent's nodes outside the site.
+    starts = jnp.hstack([0, starts, edit.site + 1]).astype(jnp.int32)
+    lengths = jnp.hstack([take(links.start, edit.site), lengths, links.length - edit.site - 1])
+    ends = running_sum(lengths.astype(jnp.int32))
+    places = indices(nodes)
+    piece = jnp.sum(ends[:, None] <= places, axis=0, dtype=jnp.int32)
+    child = gather(pool, places + gather(starts - ends + lengths, piece))
+    return Tree(*(jnp.where(places < ends[-1], part, 0) for part in child)), ends[-1] <= nodes

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtr
 
-_TAIL = -3.0
-_TERMS = 40
+_TAIL = -3.0  # below which the continued fraction takes over
+_TERMS = 40  # of it, enough for float64 from there on
 
 
 def log_expected_improvement(mean: Array, deviation: Array, best: Array) -> Array:
@@ -18,9 +18,12 @@ def log_expected_improvement(mean: Array, deviation: Array, best: Array) -> Arra
     `r = 1/(t + 2/(t + 3/(t + ...)))`, gives `h = pdf(t) * r/(t + r)` with no subtraction.
     """
     u = (best - mean) / deviation
-    near, t = jnp.where(u > _TAIL, u, _TAIL), -jnp.where(u > _TAIL, _TAIL, u)
+    # Each branch gets a harmless argument where it is not taken, which keeps the gradient finite.
+    near = jnp.where(u > _TAIL, u, _TAIL)
+    t = -jnp.where(u > _TAIL, _TAIL, u)
     # The fraction from its far end, as a ratio of two sums so that it takes one division.
-    above, below = jnp.zeros_like(t), jnp.ones_like(t)
+    above = jnp.zeros_like(t)
+    below = jnp.ones_like(t)
     inverse_square = 1 / t**2
     for term in range(_TERMS, 0, -1):
         above, below = term * inverse_square * below, below + above

@@ -23,6 +23,8 @@ ROWS = 128
 PROBES = 256
 GUESSES = 4
 NOISE = 3e-4  # the share of a probe's variance below which a better fit no longer counts
+WORST = 2  # and the share that a fit which fails is given
+MOST_RANGE = 8  # of a probe, in standard deviations, or a few rows would decide every fit
 
 
 def label(trees: Tree, columns: int, chances: np.ndarray, dimensions: int, seed: int) -> np.ndarray:
@@ -37,14 +39,15 @@ def label(trees: Tree, columns: int, chances: np.ndarray, dimensions: int, seed:
     )
     table -= chances @ table
     variances, axes = np.linalg.eigh(table.T @ (chances[:, None] * table))
-    variances, axes = variances[::-1][:dimensions], axes[:, ::-1][:, :dimensions]
+    variances = variances[::-1][:dimensions]
+    axes = axes[:, ::-1][:, :dimensions]
     # Half whitened: the first axes say mainly which slots are used, and would drown the rest.
     labels = table @ axes / variances**0.25
     return labels / np.sqrt(chances @ labels**2).mean()
 
 
 def _room(tree: Tree) -> int:
-    """For the constants of a tree of that length."""
+    """How many constants a tree of that length can hold."""
     return len(tree.op) // 2
 
 
@@ -59,7 +62,7 @@ def _probes(trees: Tree, X: Array, rng: np.random.Generator) -> Float[Array, "pr
     y = y[np.isfinite(y).all(axis=1) & (np.abs(y).max(axis=1) < 1e9)]
     y = y[np.ptp(y, axis=1) > 0]
     y = y / y.std(axis=1, keepdims=True)
-    return jnp.asarray(y[np.ptp(y, axis=1) < 8][:PROBES])
+    return jnp.asarray(y[np.ptp(y, axis=1) < MOST_RANGE][:PROBES])
 
 
 def _losses(X: Array, probes: Array, draws: Array, tree: Tree) -> Array:
@@ -71,9 +74,10 @@ def _losses(X: Array, probes: Array, draws: Array, tree: Tree) -> Array:
         jnp.int32(1),
         Bounds.none(_room(tree)),
     )
-    program, tape = prepare(tree), blank_tape(tree, X)
+    program = prepare(tree)
+    tape = blank_tape(tree, X)
 
-    def left(draws: Array) -> Array:
+    def losses(draws: Array) -> Array:
         constants = guess(tree, X, jnp.zeros(()), draws, _room(tree))
         at = linearise(objective, program, constants, 0, 0, (tape, tape))
         tangents = jnp.vstack([at.jacobian, at.residual])  # its own values stand for a prefactor
@@ -82,6 +86,5 @@ def _losses(X: Array, probes: Array, draws: Array, tree: Tree) -> Array:
         matrix = tangents @ tangents.T + 1e-6 * jnp.eye(len(tangents))
         return jnp.sum(probes**2, axis=1) - jnp.sum(along * jnp.linalg.solve(matrix, along), axis=0)
 
-    return jnp.log(
-        jnp.clip(jnp.fmin(map_over(left, draws), 2 * ROWS).min(axis=0) / ROWS, 0, 2) + NOISE
-    )
+    least = jnp.fmin(map_over(losses, draws), WORST * ROWS).min(axis=0)
+    return jnp.log(jnp.clip(least / ROWS, 0, WORST) + NOISE)

@@ -3,8 +3,6 @@
 A word names one of a few variable slots, not a column, so one model serves tables of any width.
 """
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -40,7 +38,8 @@ def to_tree(tokens: Int[Array, " length"], columns: Int[Array, " slots"]) -> Tre
 
 def from_tree(tree: Tree, columns: Int[Array, " slots"]) -> tuple[Array, Bool[Array, ""]]:
     """A tree's tokens, and whether it can be spelt at all with `columns` in the slots."""
-    op, arg = tree.op[:LENGTH, None], tree.arg[:LENGTH, None]
+    op = tree.op[:LENGTH, None]
+    arg = tree.arg[:LENGTH, None]
     wanted = jnp.where(VOCABULARY.op == VARIABLE, gather(columns, VOCABULARY.arg), VOCABULARY.arg)
     matches = (op == VOCABULARY.op[None]) & ((arg == wanted[None]) | (op == CONSTANT) | (op == PAD))
     return matches.argmax(1), matches.any(1).all() & (tree.op[LENGTH:] == PAD).all()
@@ -51,9 +50,10 @@ def height_after(tokens: Array) -> Array:
     return gather(_GROWTH.astype(np.int32), tokens)
 
 
-def next_words(height: Any, previous: Any, position: Any) -> Bool[Array, " words"]:
+def next_words(height: Array, previous: Array, position: Array) -> Bool[Array, " words"]:
     """The words after which the tree can still be finished in the positions that are left."""
-    op, after = VOCABULARY.op, height + _GROWTH
+    op = VOCABULARY.op
+    after = height + _GROWTH
     fits = (height >= ARITY[op]) & (after - 1 <= LENGTH - 1 - position)
     fits &= (op != POW) | (gather(op, previous) == CONSTANT)
     ended = (position > 0) & (previous == END)

@@ -15,7 +15,9 @@ MAX_CONSTANTS = 7
 
 def draw_laws(count: int, seed: int) -> Counter[str]:
     """Draw `count` laws that the VAE can hold, and count how often each came."""
-    rng, laws, drawn = random.Random(seed), Counter[str](), 0
+    rng = random.Random(seed)
+    laws = Counter[str]()
+    drawn = 0
     while drawn < count:
         words = _Grammar(rng).law()
         if len(words.split()) <= LENGTH and words.count("c0") <= MAX_CONSTANTS and "x" in words:
@@ -30,11 +32,12 @@ def _join(parts: list[str], operator: str) -> str:
 
 
 class _Grammar:
+    """One draw. The numbers are the relative chances of the alternatives that they stand by."""
+
     def __init__(self, rng: random.Random) -> None:
         self.rng = rng
-        self.slots = [
-            f"x{slot}" for slot in range(rng.choices(range(1, SLOTS + 1), [3, 4, 2, 1])[0])
-        ]
+        used = rng.choices(range(1, SLOTS + 1), [3, 4, 2, 1])[0]
+        self.slots = [f"x{slot}" for slot in range(used)]
 
     def pick(self, weights: Mapping[str, float]) -> str:
         return self.rng.choices(list(weights), list(weights.values()))[0]
@@ -60,7 +63,8 @@ class _Grammar:
         return f"{_join(['1', *self.scaled(0, 45, 37, 18)], '+')} {power}"
 
     def motif(self) -> str:
-        x, term = self.rng.choice(self.slots), self.scaled(0, 1)[0]
+        x = self.rng.choice(self.slots)
+        term = self.scaled(0, 1)[0]
         rare = self.pick(dict.fromkeys(["tanh", "asin", "atan"], 1))
         wave = self.pick({"sin": 1, "cos": 1})
         return self.pick(

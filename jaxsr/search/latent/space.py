@@ -2,13 +2,16 @@
 
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jaxtyping import UInt32
 from safetensors.numpy import load_file, save_file
 
+from jaxsr.expressions.arrays import HostOrTraced
 from jaxsr.runtime.cores import host
 
 SHIPPED = Path(__file__).with_name("weights.safetensors")
@@ -17,13 +20,13 @@ SHIPPED = Path(__file__).with_name("weights.safetensors")
 class Space(NamedTuple):
     """The VAE's weights, and a pool of likely trees from its prior."""
 
-    parameters: dict[str, Any]
-    tokens: Any  # (pool, length)
-    latents: Any  # (pool, latent)
-    chances: Any  # (pool,), in proportion to how often each should be drawn
+    parameters: dict[str, HostOrTraced]
+    tokens: HostOrTraced  # (pool, length)
+    latents: HostOrTraced  # (pool, latent)
+    chances: HostOrTraced  # (pool,), in proportion to how often each should be drawn
 
     @property
-    def words(self) -> Any:
+    def words(self) -> UInt32[Array, " pool"]:
         """The words in each of the pool's trees, as the bits of an integer."""
         return jnp.bitwise_or.reduce(jnp.uint32(1) << self.tokens.astype(jnp.uint32), axis=1)
 

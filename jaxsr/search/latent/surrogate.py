@@ -1,7 +1,6 @@
 """A Matern GP of the log loss over the latent space, padded so that it compiles once."""
 
 from collections.abc import Callable
-from typing import Any
 
 import gpjax as gpx
 import jax
@@ -11,7 +10,7 @@ from jaxtyping import Bool, Float
 
 from jaxsr.search.latent.acquisition import log_expected_improvement
 
-LENGTHSCALES = (2.0, 4.0, 8.0, 16.0)
+LENGTHSCALES = (2.0, 4.0, 8.0, 16.0)  # a grid, which is far cheaper than a fit in each round
 NOISE = 0.25  # of the losses' spread: a fit's luck with its start is noise too
 
 
@@ -29,7 +28,7 @@ def acquisition(
     likelihood = gpx.likelihoods.Gaussian(jnp.where(real, noise, 1e6).astype(values.dtype))
     data = gpx.Dataset(points.astype(values.dtype), values[:, None])
 
-    def condition(lengthscale: Array) -> Any:
+    def condition(lengthscale: Array):  # type: ignore[no-untyped-def]  # GPJax's posterior
         kernel = gpx.kernels.Matern52(lengthscale=lengthscale, variance=jnp.ones_like(lengthscale))
         prior = gpx.gps.Prior(kernel=kernel, mean_function=gpx.mean_functions.Zero())
         return (prior * likelihood).condition(data)
@@ -52,8 +51,8 @@ def ascend(
     """Climb LogEI by steps of one length, keeping every coordinate within `box` of zero."""
 
     def climb(_: Array, points: Array) -> Array:
-        slope = jax.grad(lambda points: score(points).sum())(points)
-        length = jnp.linalg.norm(slope, axis=1, keepdims=True) + 1e-12
-        return jnp.clip(points + (rate * slope / length).astype(points.dtype), -box, box)
+        gradient = jax.grad(lambda points: score(points).sum())(points)
+        length = jnp.linalg.norm(gradient, axis=1, keepdims=True) + 1e-12
+        return jnp.clip(points + (rate * gradient / length).astype(points.dtype), -box, box)
 
     return lax.fori_loop(0, steps, climb, points)

@@ -4,7 +4,7 @@ The first `BEHAVIOUR` coordinates of a latent are trained to equal the tree's be
 others are free to hold the rest of its spelling.
 """
 
-from typing import Any
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,7 @@ LATENT = 40
 BEHAVIOUR = 16
 
 Parameters = dict[str, Array]  # by path, such as encoder/params/Dense_0/kernel
+Carry = tuple[Array, Array, Array]  # the decoder's state, the last word and the stack's height
 
 
 class Encoder(nn.Module):
@@ -57,7 +58,8 @@ class Decoder(nn.Module):
     def step(self, state: Array, context: Array, word: Array, height: Array) -> tuple[Array, Array]:
         """A gated recurrent unit, with its inputs' products taken out of the loop."""
         inputs = context + self.word(word) + self.height(jnp.minimum(height, 7))
-        (r, u, c), (R, U, C) = jnp.split(inputs, 3, -1), jnp.split(self.recurrence(state), 3, -1)
+        r, u, c = jnp.split(inputs, 3, -1)  # the reset gate, the update gate and the candidate
+        R, U, C = jnp.split(self.recurrence(state), 3, -1)
         update = nn.sigmoid(u + U)
         state = update * state + (1 - update) * jnp.tanh(c + nn.sigmoid(r + R) * C)
         return state, self.logits(state)
@@ -77,9 +79,10 @@ def initialise(key: Array) -> Parameters:
     return flatten_dict(weights, sep="/")
 
 
-def encode(parameters: Parameters, tokens: Int[ArrayLike, "trees length"]) -> Any:
+def encode(parameters: Parameters, tokens: Int[ArrayLike, "trees length"]) -> tuple[Array, Array]:
     """The mean and the log variance of each tree's latent."""
-    return Encoder().apply(unflatten_dict(parameters, sep="/")["encoder"], tokens)
+    weights = unflatten_dict(parameters, sep="/")["encoder"]
+    return cast(tuple[Array, Array], Encoder().apply(weights, tokens))
 
 
 def decode(
@@ -93,13 +96,17 @@ def decode(
 
     Gumbel `noise` turns that into sampling. Training gives the true words as the `teacher`.
     """
-    decoder, weights = Decoder(), unflatten_dict(parameters, sep="/")["decoder"]
+    decoder = Decoder()
+    weights = unflatten_dict(parameters, sep="/")["decoder"]
     state, context = decoder.apply(weights, latents, method="begin")
 
-    def write(carry: tuple[Array, Array, Array], inputs: Any) -> Any:
-        (state, word, height), (position, noise, taught) = carry, inputs
-        logits: Any
-        state, logits = decoder.apply(weights, state, context, word, height, method="step")
+    def write(
+        carry: Carry, inputs: tuple[Array, Array | None, Array | None]
+    ) -> tuple[Carry, tuple[Array, Array]]:
+        state, word, height = carry
+        position, noise, taught = inputs
+        stepped = decoder.apply(weights, state, context, word, height, method="step")
+        state, logits = cast(tuple[Array, Array], stepped)
         valid = jax.vmap(next_words, (0, 0, None))(height, word, position) & allowed[None]
         logits = jnp.where(valid, logits if noise is None else logits + noise, -1e9)
         word = logits.argmax(axis=1).astype(jnp.int32) if taught is None else taught

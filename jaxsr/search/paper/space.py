@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -11,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from jaxsr.errors import InputError
+from jaxsr.expressions.arrays import HostOrTraced
 from jaxsr.expressions.operators import CODE, OPERATORS, VARIABLE
 from jaxsr.expressions.postfix import Tree, spell
 from jaxsr.settings import NAMED_SPACES, PAPER_OPERATORS
@@ -21,11 +22,15 @@ USABLE = ("+", "-", "*", "/", "exp", "log", "sin", "cos", "tanh", "asin", "atan"
 
 
 class HeapSpace(NamedTuple):
-    parameters: dict[str, Any]
+    """The VAE's weights and vocabulary, and a pool of heaps with their latents."""
+
+    parameters: dict[str, HostOrTraced]
     words: Tree  # what each token stands for; the first is an empty place
-    tokens: Any  # (pool, places): random valid heaps
-    latents: Any  # (pool, latent)
-    behaviour: Any  # (coordinates,): zeros, one for each coordinate that is trained on behaviour
+    tokens: HostOrTraced  # (pool, places): random valid heaps
+    latents: HostOrTraced  # (pool, latent)
+    behaviour: (
+        HostOrTraced  # (coordinates,): zeros, one for each coordinate that is trained on behaviour
+    )
 
 
 def vocabulary(columns: int, operators: Collection[str]) -> Tree:
@@ -45,12 +50,14 @@ def save(space: HeapSpace, path: Path) -> None:
 def load(path: Path) -> HeapSpace:
     try:
         with safe_open(path, "numpy") as file:
-            about, arrays = file.metadata() or {}, {n: file.get_tensor(n) for n in file.keys()}  # noqa: SIM118
+            about = file.metadata() or {}
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (OSError, SafetensorError) as error:
         raise InputError(f"cannot read the latent space {path}: {error}") from None
     if about.get("format") != FORMAT:
         raise InputError(f"{path} is not a latent space from this version of `jaxsr train`")
-    names, tokens = about["words"].split(), arrays.pop("tokens").astype(np.int32)
+    names = about["words"].split()
+    tokens = arrays.pop("tokens").astype(np.int32)
     reals = {name: array.astype(np.float32) for name, array in arrays.items()}
     pool = tokens, reals.pop("latents"), reals.pop("behaviour")
     return HeapSpace(reals, vocabulary(names.count("variable"), names), *pool)

@@ -1,6 +1,6 @@
 """The paper's VAE (its section IV-A), whose decoder says what is in each place of a heap."""
 
-from typing import Any
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,8 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 from jaxtyping import ArrayLike, Float, Int
 
-EMBEDDING, HIDDEN = 10, 256
+EMBEDDING = 10
+HIDDEN = 256
 
 
 class Encoder(nn.Module):
@@ -41,10 +42,13 @@ def initialise(key: Array, places: int, words: int, latent: int) -> dict[str, Ar
     return flatten_dict(weights, sep="/")
 
 
-def encode(parameters: dict[str, Array], tokens: Int[ArrayLike, "trees places"]) -> Any:
+def encode(
+    parameters: dict[str, Array], tokens: Int[ArrayLike, "trees places"]
+) -> tuple[Array, Array]:
     """The mean and the log variance of each heap's latent."""
     sizes = (len(parameters[f"encoder/params/{n}"]) for n in ("embed/embedding", "mean/bias"))
-    return Encoder(*sizes).apply(unflatten_dict(parameters, sep="/")["encoder"], tokens)
+    weights = unflatten_dict(parameters, sep="/")["encoder"]
+    return cast(tuple[Array, Array], Encoder(*sizes).apply(weights, tokens))
 
 
 def decode(
@@ -52,5 +56,5 @@ def decode(
 ) -> Float[Array, "trees places words"]:
     """The logits, of which the argmax need not be a valid tree."""
     decoder = Decoder(len(parameters["decoder/params/logits/bias"]))
-    logits: Any = decoder.apply(unflatten_dict(parameters, sep="/")["decoder"], latents)
+    logits = cast(Array, decoder.apply(unflatten_dict(parameters, sep="/")["decoder"], latents))
     return logits.reshape(len(latents), -1, len(parameters["encoder/params/embed/embedding"]))

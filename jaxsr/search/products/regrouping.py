@@ -9,8 +9,8 @@ from jaxsr.search.data import Data
 from jaxsr.search.finalists import as_candidates, formula_at, formula_of, front_of
 from jaxsr.search.loop import Context, Loop
 from jaxsr.search.products.groups import Column, power_group, sums
-from jaxsr.search.products.source import Products, generations, is_poor
-from jaxsr.search.source import Source
+from jaxsr.search.products.source import Products, generations
+from jaxsr.search.source import Source, is_poor
 
 LARGEST_VALUE = 1e100  # in a combined column, whose square must still be finite
 
@@ -63,7 +63,7 @@ def _search_over(columns: list[Column] | None, rows: Data, loop: Loop, with_prod
     loop.count(int(side.state.evaluations))
     loop.stopped = side.stopped
     if loop.gained_on(float(before.score[0])):
-        loop.run(schedule.regrouped_patience)
+        loop.run(schedule.further_patience)
 
 
 def _substituted(formula: Formula, columns: list[Column]) -> Formula:

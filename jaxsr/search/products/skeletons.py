@@ -12,16 +12,22 @@ from jaxsr.expressions.operators import COST
 from jaxsr.expressions.postfix import Node, Tree, node, pack
 from jaxsr.search.products.fits import LEAVES, NODES
 
-ONE, NEW = -1, LEAVES  # in place of a leaf's number: no leaf, and the leaf that an edit brings
+# In place of a leaf's number:
+ONE = -1  # no leaf
+NEW = LEAVES  # the leaf that an edit brings
 
 
 class Factor(NamedTuple):
+    """`function(inside) ** power`."""
+
     function: str  # in postfix words; empty for a plain bracket or column
     inside: "Sum | int"  # or the number of a variable
     power: float = 1
 
 
 class Term(NamedTuple):
+    """A leaf times factors."""
+
     leaf: int
     factors: tuple[Factor, ...] = ()
 
@@ -30,8 +36,10 @@ Sum = tuple[Term, ...]
 Sizes = tuple[float, ...]  # typical values of the new leaf, one for each start
 Menu = tuple[tuple[Factor, Sizes], ...]  # the factors that an edit may bring
 
-_ALONE, _BRACKET = (Term(NEW),), (Term(ONE), Term(NEW))
-EXPM1, LOG1P = "exp -1 +", "1 + log"
+_ALONE = (Term(NEW),)  # u, the new leaf
+_BRACKET = (Term(ONE), Term(NEW))  # 1 + u
+EXPM1 = "exp -1 +"
+LOG1P = "1 + log"
 FACTORS: dict[Factor, Sizes] = {
     Factor("", _BRACKET): (0.4, -0.4, -1.0),
     Factor("", _BRACKET, -1): (0.7, -0.3, 2.0),
@@ -51,10 +59,13 @@ FACTORS: dict[Factor, Sizes] = {
 POWERS = (1, -1, 2, -2, 0.5, -0.5, 1.5, -1.5)
 FUNCTION_POWERS = (1, -1, 2, -2)
 FUNCTIONS = ("exp", "log", "sin", "cos", EXPM1, LOG1P)
-KEPT: Sizes = (1.0,)
+KEPT: Sizes = (1.0,)  # for an edit that brings no leaf
+NEW_TERM: Sizes = (0.2, -0.2, 0.5, -0.5)  # small beside the terms that are there
 
 
 class Child(NamedTuple):
+    """A skeleton, with how it came from its parent and its spelling as a tree."""
+
     skeleton: Sum
     origins: tuple[int, ...]  # each leaf's number in the parent, or NEW
     sizes: Sizes
@@ -67,7 +78,8 @@ def menu_for(angles: Iterable[int], signed: Mapping[int, float]) -> Menu:
     """The factors for a table. `signed` are the variables that a leaf cannot hold, with sizes."""
     menu = dict(FACTORS) | {Factor(wave, k): KEPT for k in angles for wave in ("sin", "cos")}
     for k, size in signed.items():
-        column, sizes = Factor("", k), (1 / size, -1 / size)
+        column = Factor("", k)
+        sizes = 1 / size, -1 / size
         menu[column] = KEPT
         for name, power in ("exp", 1), (EXPM1, 1), (EXPM1, 2), ("sin", 1):
             menu[Factor(name, (Term(NEW, (column,)),), power)] = sizes
@@ -89,22 +101,24 @@ def children(parent: Sum, menu: Menu, allowed: frozenset[int]) -> list[Child]:
 
 
 def _of_sum(terms: Sum, menu: Menu) -> Iterator[tuple[Sum, Sizes]]:
-    yield (*terms, Term(NEW)), (0.2, -0.2, 0.5, -0.5)
+    """The edits of a sum: a term added, the whole in a bracket, a term cut or edited."""
+    yield (*terms, Term(NEW)), NEW_TERM
     if len(terms) > 1 and all(term.leaf != ONE for term in terms):
         # The first leaf comes out of a bracket, so that the whole sum can be raised or multiplied.
         bracket = Factor("", (terms[0]._replace(leaf=ONE), *terms[1:]))
-        for term, sizes in _of_term(Term(terms[0].leaf, (bracket,)), menu, False):
+        for term, sizes in _of_term(Term(terms[0].leaf, (bracket,)), menu, deep=False):
             yield (term,), sizes
     for place, term in enumerate(terms):
         others = terms[:place] + terms[place + 1 :]
         if others and others != (Term(ONE),):
             yield others, KEPT
-        for edited, sizes in _of_term(term, menu, True):
+        for edited, sizes in _of_term(term, menu, deep=True):
             if edited != Term(ONE) or (others and edited not in others):
                 yield (*others, edited), sizes
 
 
 def _of_term(term: Term, menu: Menu, deep: bool) -> Iterator[tuple[Term, Sizes]]:
+    """The edits of a term: a factor added or edited, and with `deep` also one cut."""
     leaf, factors = term
     for factor, sizes in menu:
         bare = not factors and factor == Factor("", _BRACKET)
@@ -120,9 +134,11 @@ def _of_term(term: Term, menu: Menu, deep: bool) -> Iterator[tuple[Term, Sizes]]
 
 
 def _of_factor(factor: Factor, menu: Menu, deep: bool) -> Iterator[tuple[Factor, Sizes]]:
+    """The edits of a factor: another power, and with `deep` another function or inside."""
     function, inside, power = factor
-    for other in () if function == "exp" else FUNCTION_POWERS if function else POWERS:
-        if other != power:
+    for other in FUNCTION_POWERS if function else POWERS:
+        # A power of an exponential is another exponential.
+        if other != power and function != "exp":
             yield factor._replace(power=other), KEPT
     if isinstance(inside, int) or not deep:
         return
@@ -138,7 +154,7 @@ def _of_factor(factor: Factor, menu: Menu, deep: bool) -> Iterator[tuple[Factor,
 
 
 def finished(skeleton: Sum, sizes: Sizes = KEPT) -> Child:
-    """In order, with its leaves numbered as they come, and spelt in postfix."""
+    """The skeleton in its one order, its leaves numbered as they come, and spelt in postfix."""
     origins: list[int] = []
     words: list[str] = []
 
@@ -153,9 +169,9 @@ def finished(skeleton: Sum, sizes: Sizes = KEPT) -> Child:
             for k, (function, inside, power) in enumerate(sorted(factors, key=_factor_shape)):
                 if isinstance(inside, int):
                     words.append(f"x{inside}")
-                own.append(
-                    Factor(function, inside if isinstance(inside, int) else write(inside), power)
-                )
+                    own.append(Factor(function, inside, power))
+                else:
+                    own.append(Factor(function, write(inside), power))
                 words.extend((function, f"^{power}" * (power != 1), "*" * (k > 0 or leaf != ONE)))
             words.append("+" * (place > 0))
             written.append(Term(leaf, tuple(own)))
@@ -173,11 +189,13 @@ def finished(skeleton: Sum, sizes: Sizes = KEPT) -> Child:
     )
 
 
-_node, _COST = lru_cache(node), COST.tolist()
+_node = lru_cache(node)
+_COST = COST.tolist()
 
 
 @lru_cache(maxsize=2**12)
 def _shape(term: Term) -> str:
+    """A key to sort by, which ignores the leaves' numbers."""
     return f"{term.leaf != ONE:d}({' '.join(sorted(map(_factor_shape, term.factors)))})"
 
 

@@ -13,7 +13,7 @@ from jaxsr.search.loop import Context, Loop
 from jaxsr.search.misfit import PROPORTIONAL_NOISE
 from jaxsr.search.products.beam import Beam
 from jaxsr.search.products.table import Table
-from jaxsr.search.source import Source
+from jaxsr.search.source import Source, is_default_table, is_poor
 
 ONE_ROUND = 1e-6  # a patience that any round without a gain uses up
 OUTLIER = 4.0  # median residuals, beyond which a row's weight falls under the absolute loss
@@ -59,7 +59,9 @@ def generations(rows: Data, entries: Scored, context: Context) -> int:
 
     It gets none where the further searches do not apply.
     """
-    if not applies(rows, context):
+    if not (
+        is_default_table(rows, context) and len(rows.X) > 1 and {"+", "/"} <= {*rows.operators}
+    ):
         return 0
     schedule = context.schedule
     by_cost = (entries.cost[0] - schedule.plain_cost) / schedule.cost_per_generation
@@ -67,19 +69,6 @@ def generations(rows: Data, entries: Scored, context: Context) -> int:
     if is_poor(rows, entries, context):
         return max(count, schedule.poor_generations)
     return count if len(formula_of(entries, 0).columns) > 1 else 0
-
-
-def applies(rows: Data, context: Context) -> bool:
-    """Whether this is the default search of a plain table, with sums and quotients allowed."""
-    settings = context.settings
-    plain = rows.outer is None and rows.mixing is None and {"+", "/"} <= {*rows.operators}
-    return plain and settings.space is None and settings.linear_starts and settings.edit_lanes > 0
-
-
-def is_poor(rows: Data, entries: Scored, context: Context) -> bool:
-    """Whether the leader leaves much unexplained, and there are columns to combine."""
-    errors = rows.predict(formula_of(entries, 0)) - rows.y
-    return len(rows.X) > 1 and bool(np.var(errors) > context.schedule.poor_fit * np.var(rows.y))
 
 
 def _columns_by_use(entries: Scored, columns: int) -> np.ndarray:
