@@ -13,10 +13,11 @@ from jaxsr.search.proposer import Proposer, Proposers
 from jaxsr.search.source import Source
 from jaxsr.search.starts.polynomials import Polynomials
 from jaxsr.search.starts.proposer import LinearStarts
+from jaxsr.search.waves import Waves
 from jaxsr.settings import Settings
 
 STARTS: tuple[Source, ...] = (Polynomials(),)  # before the first round
-FURTHER_SEARCHES: tuple[Source, ...] = (OneGroup(), Products(), Sums())  # after the last, in order
+FURTHER_SEARCHES: tuple[Source, ...] = (Waves(), OneGroup(), Products(), Sums())  # after the last
 
 
 def proposers_for(
