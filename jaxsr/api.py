@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-from jaxsr.certify import process
+from jaxsr.certify import process as solvers
+from jaxsr.io.processes import ProcessTable
 from jaxsr.options import GivenBounds, Options, checked
 from jaxsr.progress import display
 from jaxsr.request import (
@@ -89,7 +90,7 @@ def discover(
 
 def discover_ode(
     table: TableLike,
-    time: str,
+    time: str | None,
     states: Iterable[str] | None = None,
     inputs: Iterable[str] = (),
     experiment: str | None = None,
@@ -97,6 +98,11 @@ def discover_ode(
     formula: Mapping[str, str] | None = None,
     initial: TableLike | None = None,
     hold: Iterable[str] = (),
+    define: Mapping[str, str] | None = None,
+    observe: Mapping[str, str] | None = None,
+    doses: Mapping[str, str] | None = None,
+    vary: Mapping[str, str] | None = None,
+    random: Mapping[str, str] | None = None,
     seed: int = 0,
     time_limit: float | None = None,
     max_evaluations: int | None = None,
@@ -116,16 +122,22 @@ def discover_ode(
 
     Args:
         table: As for `discover`, with a row for each sample. Cells may be empty.
-        time: The column of times, which may be uneven.
+        time: The column of times, which may be uneven. With None, each row is a steady state.
         states: The columns that the equations are for. By default those of `formula`, or else all.
         inputs: Measured columns that drive the states, or conditions that are constant in a run.
         experiment: The column that names each row's run, if there are several.
         formula: What is known of some states' rates, such as {"A": "-r(A, B)", "B": "r(A, B)"}.
-            A constant or a function of one name is shared.
+            A constant or a function of one name is shared. A state needs no column.
         initial: Known starts, as a table or mapping of states, and optionally time and run.
-            Otherwise they are fitted.
+            Otherwise they are fitted. A value may be a formula of columns, which are read from the
+            run's first row, and of constants to fit; for the time, that is a lag.
         hold: Inputs that keep their value until the next sample. Plain steps are recognised.
-        sigma: As for `discover`, or a mapping with a number or a column for each state.
+        define: Named parts of the formulas, in order, such as {"r": "k*A*B"}.
+        observe: Measured columns in terms of the states, such as {"absorbance": "eA*A + eC*C"}.
+        doses: For a state, the column of what is added to it just after that row's readings.
+        vary: Constants that have a value for each label of a column, such as {"k": "lot"}.
+        random: Constants that scatter round a common value between the labels of a column.
+        sigma: As for `discover`, or a mapping with a number or a column for each measured one.
 
     The other keywords are those of `discover`.
     """
@@ -141,6 +153,11 @@ def discover_ode(
         formula=formula,
         initial=initial,
         hold=hold,
+        define=define,
+        observe=observe,
+        doses=doses,
+        vary=vary,
+        random=random,
         sigma=sigma,
         bounds=bounds,
         guesses=guesses,
@@ -155,6 +172,10 @@ def answer(request: Request, table: TableLike, progress: bool | None) -> Result:
     if isinstance(request, RunsRequest):
         runs, bounds = request.read(table)
         with display(progress) as show:
+            if isinstance(runs, ProcessTable):
+                from jaxsr.discovery import process
+
+                return process.run(runs, bounds, options, show)
             _require_solver(options)
             from jaxsr.discovery import differences, ode
 
@@ -172,4 +193,4 @@ def answer(request: Request, table: TableLike, progress: bool | None) -> Result:
 
 def _require_solver(options: Options) -> None:
     if options.solver and options.proof_seconds:
-        process.require(options.solver)
+        solvers.require(options.solver)

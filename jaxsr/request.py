@@ -10,8 +10,10 @@ from numpy.typing import ArrayLike
 
 from jaxsr.errors import InputError, unknown
 from jaxsr.io.columns import Table, as_table, columns_of
+from jaxsr.io.definitions import written_out
 from jaxsr.io.experiments import Experiments, select_runs
 from jaxsr.io.names import listed, unused
+from jaxsr.io.processes import ProcessKeywords, ProcessTable, needs_process, select_process
 from jaxsr.io.selection import Selection, read_shapes, select
 from jaxsr.io.units import read_units, unit_texts
 from jaxsr.options import Bounds, GivenBounds, Options, bounds_of, checked
@@ -90,18 +92,17 @@ class TableRequest(_Common):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunsRequest(_Common):
-    time: str
-    states: Iterable[str] | None = None
-    inputs: Iterable[str] = ()
-    experiment: str | None = None
-    formula: Mapping[str, str] | None = None
-    initial: TableLike | None = None
-    hold: Iterable[str] = ()
+class RunsRequest(_Common, ProcessKeywords):
+    def read(self, table: TableLike) -> tuple[Experiments | ProcessTable, Bounds]:
+        """The runs, with the bounds on the system's constants.
 
-    def read(self, table: TableLike) -> tuple[Experiments, Bounds]:
-        """The runs, with the bounds on the system's constants."""
-        columns = as_table(table, str(self.time))
+        They are a process if their states are not all measured, often enough, in plain runs.
+        """
+        columns = as_table(table, str(self.time or next(iter(self.observe or ()), "")))
+        formula = written_out(self.formula, self.define, columns) if self.define else self.formula
+        if (self.define and formula is None) or needs_process(columns, self):
+            return self._process(columns)
+        assert self.time is not None
         runs = select_runs(
             columns,
             self.time,
@@ -111,7 +112,7 @@ class RunsRequest(_Common):
             self.initial,
             self.hold,
             self.sigma,
-            self.formula,
+            formula,
         )
         templates = [template for _, template in runs.groups]
         if self.guesses is not None and all(templates):
@@ -121,6 +122,20 @@ class RunsRequest(_Common):
         bounds = bounds_of(self.bounds, names, self.options.paper)
         texts = unit_texts(self.units, [runs.time, *runs.symbols], columns)
         return replace(runs, units=units, unit_texts=texts, guesses=self.guesses), bounds
+
+    def _process(self, columns: Table) -> tuple[ProcessTable, Bounds]:
+        if self.options.paper:
+            raise InputError("the paper preset needs every state measured, in plain runs")
+        if self.guesses is not None:
+            raise InputError("guesses are for measured states that have no formula")
+        table = select_process(columns, self)
+        named = [table.time, *table.symbols, *table.observables, *table.start_columns]
+        if self.units and table.steady:
+            raise InputError("units need a time, which steady states do not have")
+        units = read_units(self.units, named, columns)
+        texts = unit_texts(self.units, named, columns)
+        bounds = bounds_of(self.bounds, table.template.names)
+        return replace(table, units=units, unit_texts=texts), bounds
 
 
 Request = TableRequest | RunsRequest

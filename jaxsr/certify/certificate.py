@@ -69,6 +69,8 @@ class Certificate:
     solver: str | None = None
     problem: str | None = None  # what the loss is of, where that is not the reported fit
     constants: dict[str, float] | None = field(default=None, repr=False)  # at `loss`, in that case
+    starts: int | None = None  # of local fits, where those are all the evidence there is
+    agreed: int | None = None  # how many of them reached the answer independently
 
     def covering(self, constants: Mapping[str, float]) -> "Certificate":
         """This certificate, or an open one if it is a proof whose box misses those constants."""

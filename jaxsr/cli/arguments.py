@@ -57,13 +57,27 @@ def _parser() -> argparse.ArgumentParser:
     _search_options(add)
 
     add = command("ode", "find the differential equations behind runs")
-    add("--time", required=True, metavar="COLUMN")
+    add("--time", metavar="COLUMN", help="the column of times")
+    add("--steady", action="store_true", help="each row is a steady state, so there is no time")
     add("--states", metavar="A,B", type=names_in, help="the columns that change over time (all)")
     add("--inputs", metavar="F,T", type=names_in, help="measured inputs, and each run's conditions")
     add("--experiment", metavar="COLUMN", help="the column that names each row's run")
     add("--formula", action="append", help="such as 'A=-r(A, B); B=r(A, B)'; may be repeated")
-    add("--initial", metavar="FILE", help="known starts: a table, or such as t=0,A=100,B=0")
+    add("--initial", metavar="FILE", help="known starts: a table, or such as t=0,A=A0,B=2*b,C=0")
     add("--hold", metavar="F,T", type=names_in, help="inputs that keep their value between samples")
+    add(
+        "--observe",
+        action="append",
+        metavar="COLUMN=FORMULA",
+        help="a measured column, in the states",
+    )
+    add(
+        "--doses",
+        action="append",
+        metavar="STATE=COLUMN",
+        help="what is added after a row's readings",
+    )
+    _model_options(add)
     _file_options(add)
     _search_options(add)
 
@@ -96,6 +110,12 @@ def _parser() -> argparse.ArgumentParser:
     ):
         add(f"--{name}", type=int, metavar="N", help=f"({default})")
     return parser
+
+
+def _model_options(add: AddOption) -> None:
+    add("--define", action="append", metavar="NAME=FORMULA", help="a named part, such as r=k*A*B")
+    add("--vary", action="append", metavar="k=COLUMN", help="a constant for each label there")
+    add("--random", action="append", metavar="k=COLUMN", help="one that scatters between those")
 
 
 def _file_options(add: AddOption) -> None:

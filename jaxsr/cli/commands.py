@@ -16,7 +16,7 @@ from jaxsr.errors import InputError, unknown
 from jaxsr.io.columns import Table, as_table
 from jaxsr.io.names import matches
 from jaxsr.io.selection import SHAPES
-from jaxsr.result import tables
+from jaxsr.result import scopes, tables
 
 
 def demo(**options: Any) -> int | None:
@@ -35,18 +35,22 @@ def fit(file: Path, target: str, sheet: str | None = None, **options: Any) -> in
 
 def ode(
     file: Path,
-    time: str,
+    time: str | None = None,
+    steady: bool = False,
     formula: list[str] | None = None,
     initial: str = "",
     sheet: str | None = None,
     **options: Any,
 ) -> int | None:
-    table = as_table(file, time, sheet)
+    if steady == (time is not None):
+        raise InputError("give either --time COLUMN or, for steady states, --steady")
+    _read_mappings(options)
+    table = as_table(file, time or next(iter(options.get("observe", ())), ""), sheet)
     files = [file]
     if formula:
         options["formula"] = _equations(formula, options.get("states", []))
     if "=" in initial and not os.path.exists(initial):
-        options["initial"] = dict(_sides(part, "--initial") for part in initial.split(","))
+        options["initial"] = _mapping([initial], "--initial")
     elif initial:
         options["initial"] = as_table(Path(initial), time)
         files.append(Path(initial))
@@ -66,6 +70,9 @@ def predict(
     table = tables.read(file, (list(result.symbols)[place] for place in used), sheet)
     names = [f"d{name}/dt" for name in result.targets] if result.dynamics else result.targets
     values = dict(zip(names, result.predict(table).reshape(-1, len(names)).T, strict=True))
+    table = scopes.with_varied(
+        table, result.law, result.law.formula.constants, [list(result.symbols)[k] for k in used]
+    )
     features, _ = tables.features(table, used, result.source)
     write_table(features | values, output, json)
 
@@ -79,7 +86,8 @@ def simulate(
 ) -> None:
     check_output(output, [model, file])
     result = jaxsr.load(model)
-    table = tables.read(file, [result.dynamics.time] if result.dynamics else [], sheet)
+    timed = result.dynamics and not (result.dynamics.setup and result.dynamics.setup.steady)
+    table = tables.read(file, [result.dynamics.time] if result.dynamics and timed else [], sheet)
     write_table(result.simulate_table(table), output, json)
 
 
@@ -119,6 +127,21 @@ def _find(
         raise InputError(f"--{name} needs --group")
     find_one(table, **options)
     return None
+
+
+def _read_mappings(options: dict[str, Any]) -> None:
+    for name in options.keys() & {"define", "observe", "doses", "vary", "random"}:
+        options[name] = _mapping(options[name], f"--{name}")
+
+
+def _mapping(texts: list[str], option: str) -> dict[str, str]:
+    """Pairs such as `a=1`, parted by semicolons, or by commas outside brackets."""
+    parts = (p for text in texts for p in re.split(r";|,(?![^(\[]*[)\]])", text) if p.strip())
+    pairs = [_sides(part, option) for part in parts]
+    names = [name for name, _ in pairs]
+    if len(set(names)) < len(names):
+        raise InputError(f"{option} has {max(names, key=names.count)!r} twice")
+    return dict(pairs)
 
 
 def _equations(texts: list[str], states: list[str]) -> dict[str, str]:

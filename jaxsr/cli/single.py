@@ -53,7 +53,7 @@ def _check_ranges(ranges: Ranges, table: Table, keywords: dict[str, Any]) -> Non
     for header, ends in asked.items():
         if header in fixed or (chosen and header not in listed(chosen, table)):
             raise InputError(f"--suggest has a range for {header!r}, which no law may depend on")
-        if "time" in keywords and header in matches(keywords["time"], table):
+        if keywords.get("time") and header in matches(keywords["time"], table):
             planning.run_length(header, ends)
 
 

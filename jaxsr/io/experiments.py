@@ -76,11 +76,11 @@ def select_runs(
     inputs, hold = (listed(names, columns) for names in (inputs, hold))
     inputs += [name for name in hold if name not in inputs]
     texts = _equations(formula, states, columns)
-    errors = _sigma_columns(sigma, columns)
+    errors = sigma_columns(sigma, columns)
     left_out = dict(columns.columns_left_out)
     if states is None:
         roles = {time, experiment, *inputs, *errors}
-        states = [*texts] or _default_states(
+        states = [*texts] or default_states(
             {name: cells for name, cells in columns.items() if name not in roles}, left_out
         )
     states = listed(states, columns)
@@ -92,8 +92,8 @@ def select_runs(
     line = timeline(columns, time, experiment)
     measured = [measurements(name, columns[name]) for name in states]
     Y = np.column_stack([state.values for state in measured])
-    Y[~np.isfinite(Y) | _copies(columns, states)] = np.nan
-    given = _sigmas(sigma, states, columns, Y)
+    Y[~np.isfinite(Y) | copies_of(columns, states)] = np.nan
+    given = sigmas_of(sigma, states, columns, Y)
     line, known = with_starts(line, initial, time, experiment, states)
     cubics, jumps, readings = read_inputs(columns, inputs, hold, line)
     if not texts:
@@ -153,7 +153,7 @@ def _repeats_of_starts(observations: Observations, runs: Runs) -> np.ndarray:
     return same & (observations.point == runs.firsts[run])
 
 
-def _default_states(columns: dict[str, np.ndarray], left_out: dict[str, str]) -> list[str]:
+def default_states(columns: dict[str, np.ndarray], left_out: dict[str, str]) -> list[str]:
     """The columns of numbers that vary, but for those that only count rows."""
     varying = {}
     for name, cells in columns.items():
@@ -172,7 +172,7 @@ def _default_states(columns: dict[str, np.ndarray], left_out: dict[str, str]) ->
     return [name for name in varying if name not in left_out]
 
 
-def _copies(columns: Table, states: list[str]) -> np.ndarray:
+def copies_of(columns: Table, states: list[str]) -> np.ndarray:
     """The cells that only repeat a reading on the rows of another state's replicates."""
     positions = columns.positions(np.arange(len(columns[states[0]])))
     again = np.diff(positions, prepend=-1) == 0
@@ -207,12 +207,12 @@ def _check_roles(
             raise InputError(f"{len(names)} {what} are too many; the most is {most}")
 
 
-def _sigma_columns(sigma: Any, columns: dict[str, np.ndarray]) -> list[str]:
+def sigma_columns(sigma: Any, columns: dict[str, np.ndarray]) -> list[str]:
     given = sigma.values() if isinstance(sigma, Mapping) else [sigma]
     return [find(s, [*NOISES, *columns]) for s in given if isinstance(s, str) and s not in NOISES]
 
 
-def _sigmas(
+def sigmas_of(
     sigma: Any, states: list[str], columns: dict[str, np.ndarray], Y: np.ndarray
 ) -> np.ndarray | None:
     """Each cell's standard deviation, from a number, a column, an array, or one for each state."""

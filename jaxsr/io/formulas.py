@@ -57,13 +57,15 @@ def parse(text: str, symbols: Mapping[str, str], target: str) -> tuple[Template,
 
     `symbols` has each column's name in formulas, the target's included if it is a column.
     """
-    expression = _expression(text, (target, symbols.get(target, target)), f"the target {target!r}")
-    headers = [header for header, symbol in symbols.items() if symbol in _mentioned(expression)]
+    expression = expression_of(
+        text, (target, symbols.get(target, target)), f"the target {target!r}"
+    )
+    headers = [header for header, symbol in symbols.items() if symbol in names_in(expression)]
     if target in headers:
         raise InputError(f"the formula uses the target {target!r} itself")
     # A constant may be named after the target, as V is after the rate v.
-    _refuse_misspelt([expression], symbols.values(), distinct=[symbols.get(target, target)])
-    reader = _Reader([symbols[header] for header in headers])
+    refuse_misspelt([expression], symbols.values(), distinct=[symbols.get(target, target)])
+    reader = FormulaReader([symbols[header] for header in headers])
     tree = reader.read(expression)
     if not headers:
         known = ", ".join(symbol for header, symbol in symbols.items() if header != target)
@@ -80,30 +82,33 @@ def parse_system(
     """
     expressions = {}
     for state, text in texts.items():
-        sides = [
-            form.format(n) for n in (state, symbols[state]) for form in ("{}", "{}'", "d{}/dt")
-        ]
-        expressions[state] = _expression(text, sides, f"the state {state!r}")
+        expressions[state] = rate_of(text, state, symbols[state])
     # Beside the time t, T is a temperature or a period.
     distinct = ["t"] if symbols.get(time) == "t" else []
-    _refuse_misspelt(expressions.values(), symbols.values(), distinct)
-    mentioned = set().union(*map(_mentioned, expressions.values()))
+    refuse_misspelt(expressions.values(), symbols.values(), distinct)
+    mentioned = set().union(*map(names_in, expressions.values()))
     columns = [*columns, *(h for h, s in symbols.items() if s in mentioned and h not in columns)]
     names = [symbols[header] for header in columns]
     parts = []
     for states in _coupled(expressions, names):
-        reader = _Reader(names)
+        reader = FormulaReader(names)
         nodes = [node for state in states for node in reader.read(expressions[state])]
         parts.append((states, reader.template(nodes)))
     return parts, columns
 
 
+def rate_of(text: str, state: str, symbol: str) -> ast.expr:
+    """A state's equation, with or without its left side."""
+    sides = [form.format(name) for name in (state, symbol) for form in ("{}", "{}'", "d{}/dt")]
+    return expression_of(text, sides, f"the state {state!r}")
+
+
 def parse_guess(text: str, columns: list[str]) -> Formula:
     """A whole law over the columns' symbols. Any left side is ignored."""
     right = text.rpartition("=")[2] if isinstance(text, str) else text
-    expression = _expression(right, (), "")
-    _refuse_misspelt([expression], columns)
-    reader = _Reader(columns)
+    expression = expression_of(right, (), "")
+    refuse_misspelt([expression], columns)
+    reader = FormulaReader(columns)
     template = reader.template(reader.read(expression))
     if template.functions:
         raise InputError(f"the guess {text!r} has an unknown function; give that as the formula")
@@ -114,7 +119,7 @@ def _coupled(expressions: Mapping[str, ast.expr], columns: list[str]) -> list[li
     """The states in groups, each linked by shared constants or unknown functions."""
     groups: list[tuple[set[str], set[str]]] = []
     for state, expression in expressions.items():
-        reader = _Reader(columns)
+        reader = FormulaReader(columns)
         reader.read(expression)
         states = {state}
         unknowns = {*reader.constants, *reader.functions}
@@ -126,7 +131,8 @@ def _coupled(expressions: Mapping[str, ast.expr], columns: list[str]) -> list[li
     return [[state for state in expressions if state in states] for states, _ in groups]
 
 
-def _expression(text: str, left_sides: Sequence[str], what: str) -> ast.expr:
+def expression_of(text: str, left_sides: Sequence[str], what: str) -> ast.expr:
+    """The syntax tree of a right-hand side. `what` is what the `left_sides` stand for."""
     if not isinstance(text, str):
         raise InputError(f"formula must be text, not {type(text).__name__}")
     if len(text) > MOST_LETTERS:
@@ -147,11 +153,11 @@ def _expression(text: str, left_sides: Sequence[str], what: str) -> ast.expr:
     return expression
 
 
-def _mentioned(expression: ast.expr) -> set[str]:
+def names_in(expression: ast.expr) -> set[str]:
     return {part.id for part in ast.walk(expression) if isinstance(part, ast.Name)}
 
 
-def _refuse_misspelt(
+def refuse_misspelt(
     expressions: Collection[ast.expr], symbols: Collection[str], distinct: Collection[str] = ()
 ) -> None:
     """Refuse a name that is a column's but for its case, and would be fitted as a constant.
@@ -190,8 +196,11 @@ _TYPOGRAPHY = str.maketrans(
 )
 
 
-class _Reader:
+class FormulaReader:
     """Translates expressions to postfix nodes, and collects the unknowns that they name."""
+
+    most_nodes = MOST_NODES
+    most_constants = MOST_CONSTANTS
 
     def __init__(self, columns: list[str]) -> None:
         self.columns = columns
@@ -204,7 +213,7 @@ class _Reader:
         for name in self.functions.keys() & self.constants:
             raise InputError(f"{name!r} is both a constant and a function in the formula")
         for what, count, most in (
-            ("constants", len(self.constants), MOST_CONSTANTS),
+            ("constants", len(self.constants), self.most_constants),
             ("unknown functions", len(self.functions), MOST_FUNCTIONS),
         ):
             if count > most:
@@ -221,8 +230,8 @@ class _Reader:
     def read(self, part: ast.expr) -> list[Node]:
         nodes = self.translate(part)
         # A function that repeats its argument doubles it at each level.
-        if len(nodes) > MOST_NODES:
-            raise InputError(f"the formula has more than {MOST_NODES} parts")
+        if len(nodes) > self.most_nodes:
+            raise InputError(f"the formula has more than {self.most_nodes} parts")
         return nodes
 
     def translate(self, part: ast.expr) -> list[Node]:

@@ -30,6 +30,11 @@ def check(record: Record) -> None:
         _check_formula(formula, targets, columns)
     for body in record.law.functions.values():
         _check_formula(body, 1, columns)
+    if setup := record.setup:
+        others = (*record.alternatives.rivals, *record.alternatives.front)
+        trees = len(setup.observables) + targets + 1
+        for own in filter(None, (setup.formula, *(other.setup for other in others))):
+            _check_formula(own, trees, columns + len(setup.start_columns))
     summary(record)
 
 
@@ -38,13 +43,14 @@ def _expected_shapes(record: Record) -> list[tuple[np.ndarray, tuple[int, ...]]]
     count = len(record.law.names)
     by_constant = [record.law.formula.constants, errors.std, errors.margin, errors.determined]
     by_target = [record.quality.noise.level, record.quality.noise.floor, record.quality.size]
-    for run in record.dynamics.runs if record.dynamics else ():
-        by_target += [run.initial, run.rmse]
+    runs = record.dynamics.runs if record.dynamics else []
+    by_target += [run.rmse for run in runs]
     return [
         (record.source.ranges, (len(record.source.symbols), 2)),
         (errors.correlations, (count, count)),
         *((array, (count,)) for array in by_constant),
-        *((array, (len(record.source.targets),)) for array in by_target),
+        *((array, (len(record.measured),)) for array in by_target),
+        *((run.initial, (len(record.source.targets),)) for run in runs),
         *((r.covariance, (len(r.formula.constants),) * 2) for r in record.alternatives.rivals),
     ]
 

@@ -11,7 +11,7 @@ from jaxsr.expressions.postfix import Formula
 from jaxsr.inference.uncertainty import Uncertainty
 from jaxsr.io.cells import measurements, numbers
 from jaxsr.io.experiments import select_runs
-from jaxsr.result import tables
+from jaxsr.result import processes, tables
 from jaxsr.result.records import Dynamics, Record, Source
 from jaxsr.result.simulating import System, integrate
 from jaxsr.settings import SIMULATION_STEPS
@@ -25,7 +25,7 @@ CROWDED_SHARE = 1 / 8
 
 TableRows = tuple[np.ndarray, np.ndarray]  # (features, rows) and (targets, rows)
 RunRows = tuple[RunDataset, list[str]]  # and the runs' names
-Rows = TableRows | RunRows
+Rows = TableRows | RunRows | processes.ProcessRows
 
 
 class Points(NamedTuple):
@@ -56,6 +56,7 @@ class Trajectory(NamedTuple):
     t: np.ndarray
     states: np.ndarray  # (times, states)
     points: list[Points]  # for each state
+    axis: str | None = None  # what `t` is, if the points are separate runs and no curve joins them
 
 
 def rows_of(table: tables.TableLike, source: Source, dynamics: Dynamics | None) -> Rows:
@@ -160,6 +161,53 @@ def trajectories(record: Record, dynamics: Dynamics, rows: RunRows) -> list[Traj
     return found
 
 
+def process_curves(record: Record, rows: processes.ProcessRows) -> list[Trajectory]:
+    """As `trajectories`, with the observables in the states' place, and the states after them."""
+    dynamics, setup = processes.parts_of(record)
+    design, observations, names, labels = rows
+    process = processes.process_of(record)
+
+    def curve(
+        name: str, part: processes.ProcessRows, x: np.ndarray, nodes: np.ndarray
+    ) -> Trajectory:
+        """`nodes` has each observation's place in the part, or -1."""
+        values = processes.simulated(record, process, part, SIMULATION_STEPS)
+        values = np.roll(values, -process.states, axis=1)
+        points = []
+        for observable in range(len(setup.observables)):
+            own = np.flatnonzero((nodes >= 0) & (observations.observable == observable))
+            own = own[_shown(record, observable, observations.value[own], MOST_POINTS // 3)]
+            measured = observations.value[own]
+            fitted = values[nodes[own], observable]
+            outlier = _outliers(record, observable, measured, fitted)
+            points.append(Points(x[nodes[own]], measured, measured, fitted, outlier))
+        return Trajectory(name, x, values, points)
+
+    if len(design.t) == design.runs:
+        inputs = list(record.source.symbols)[process.states :]
+        axes = {} if setup.steady else {dynamics.time: design.t}
+        axes |= zip(inputs, design.inputs[:, :, 0].T, strict=False)
+        axes |= zip(
+            setup.start_columns[: len(setup.start_columns) - setup.unstated],
+            design.start_values.T,
+            strict=False,
+        )
+        axis = max(axes, key=lambda name: len(np.unique(axes[name])), default="run")
+        x = axes.get(axis, np.arange(design.runs) + 1.0)
+        return [curve("", rows, x, observations.point)._replace(axis=axis)]
+
+    began = {run.name: run.start for run in dynamics.runs}
+    found = []
+    for run in np.unique(np.linspace(0, len(names) - 1, MOST_RUNS).astype(int)):
+        fine, places = processes.finely(design, run, began.get(names[run], np.inf), CURVE_POINTS)
+        nodes = np.full(len(design.t), -1)
+        nodes[design.run == run] = places
+        own = {column: written[run : run + 1] for column, written in labels.items()}
+        part = processes.ProcessRows(fine, observations, [names[run]], own)
+        found.append(curve(names[run], part, fine.t, nodes[observations.point]))
+    return found
+
+
 def _margin(law: Formula, X: np.ndarray, errors: Uncertainty) -> np.ndarray:
     """Half the band of the law's value, to first order, at the constants' confidence level."""
     usable = (errors.std > 0) & (errors.std < np.inf)
@@ -171,7 +219,7 @@ def _margin(law: Formula, X: np.ndarray, errors: Uncertainty) -> np.ndarray:
 
 def _set_aside(record: Record, target: int) -> np.ndarray:
     """The measured and the fitted value of each of a target's outliers, as (2, outliers)."""
-    header = record.source.targets[target]
+    header = record.measured[target]
     pairs = [(each.value, each.fitted) for each in record.quality.outliers if each.column == header]
     return np.reshape(pairs, (-1, 2)).T
 

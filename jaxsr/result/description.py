@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxsr.expressions.printing import python
 from jaxsr.result.findings import findings_of
-from jaxsr.result.records import Dynamics, Law, Record, Source, equations
+from jaxsr.result.records import Dynamics, Law, Record, Rival, Source, equations
+from jaxsr.result.setups import describe_scopes, describe_setup, observed
 
 
 def describe(record: Record) -> dict[str, Any]:
@@ -42,12 +43,11 @@ def describe(record: Record) -> dict[str, Any]:
             {"equations": equations(entry.formula, source), "size": entry.size, "rss": entry.rss}
             for entry in record.alternatives.front
         ],
-        "rivals": [
-            {"equations": equations(rival.formula, source), "delta": rival.delta}
-            for rival in record.alternatives.rivals
-        ],
+        "rivals": [_describe_rival(record, rival) for rival in record.alternatives.rivals],
+        **describe_scopes(law),
+        **describe_setup(record),
     }
-    return report | (_describe_runs(record.dynamics, source) if record.dynamics else {})
+    return report | (_describe_runs(record.dynamics, record) if record.dynamics else {})
 
 
 def describe_constants(law: Law) -> dict[str, dict[str, Any]]:
@@ -70,7 +70,7 @@ def describe_noise(record: Record) -> dict[str, dict[str, float | None]]:
     """For each target, the two terms of its standard deviation `hypot(share * value, floor)`."""
     noise = record.quality.noise
     sizes = {}
-    for target, level, floor in zip(record.source.targets, noise.level, noise.floor, strict=True):
+    for target, level, floor in zip(record.measured, noise.level, noise.floor, strict=True):
         if np.isinf(floor):
             sizes[target] = {"share": 0.0, "floor": _finite(level)}
         else:
@@ -90,13 +90,22 @@ def _describe_data(source: Source) -> dict[str, Any]:
     }
 
 
-def _describe_runs(dynamics: Dynamics, source: Source) -> dict[str, Any]:
+def _describe_rival(record: Record, rival: Rival) -> dict[str, Any]:
+    report = {"equations": equations(rival.formula, record.source), "delta": rival.delta}
+    if rival.setup is None:
+        return report
+    symbols = list(record.source.symbols.values())
+    functions = {name: python(body, symbols) for name, body in rival.functions.items()}
+    return report | {"functions": functions, "observe": observed(record, rival.setup)}
+
+
+def _describe_runs(dynamics: Dynamics, record: Record) -> dict[str, Any]:
     runs = [
         {
             "run": run.name,
             "start": run.start,
-            "initial": _named(source.targets, run.initial),
-            "rmse": _named(source.targets, run.rmse),
+            "initial": _named(record.source.targets, run.initial),
+            "rmse": _named(record.measured, run.rmse),
         }
         for run in dynamics.runs
     ]

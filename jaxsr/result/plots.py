@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxsr.result import curves
 from jaxsr.result.curves import Points, Rows, RunRows, Section, TableRows, Trajectory
+from jaxsr.result.processes import ProcessRows
 from jaxsr.result.records import Record
 
 MOST_TARGETS = 8
@@ -17,13 +18,16 @@ MOST_TARGETS = 8
 def draw(record: Record, rows: Rows | None, figure: Figure) -> Figure:
     """A row of three pictures for each target, and then the front. Without rows, only the law."""
     dynamics = record.dynamics
-    targets = record.source.targets[:MOST_TARGETS]
+    targets = record.measured[:MOST_TARGETS]
     figure.set(size_inches=(11, 2.9 * len(targets) + 2.4), layout_engine="constrained")
     if dynamics and not rows:
         _draw_front(figure.add_subplot(), record)
         return figure
     grid = figure.add_gridspec(len(targets) + 1, 3, height_ratios=[1] * len(targets) + [0.75])
-    runs = curves.trajectories(record, dynamics, cast(RunRows, rows)) if dynamics else []
+    if isinstance(rows, ProcessRows):
+        runs = curves.process_curves(record, rows)
+    else:
+        runs = curves.trajectories(record, dynamics, cast(RunRows, rows)) if dynamics else []
     for k, target in enumerate(targets):
         name = _text(target)
         axes = figure.add_subplot(grid[k, 0] if rows else grid[k, :], ylabel=name)
@@ -38,7 +42,10 @@ def draw(record: Record, rows: Rows | None, figure: Figure) -> Figure:
         if points:
             _draw_parity(figure.add_subplot(grid[k, 1]), points, name)
             _draw_residuals(figure.add_subplot(grid[k, 2]), points, name)
-    _draw_front(figure.add_subplot(grid[-1, :]), record)
+    hidden = [name for name in record.source.targets if name not in record.measured]
+    if hidden:
+        _draw_hidden(figure.add_subplot(grid[-1, 0]), record, runs[0], hidden[:MOST_TARGETS])
+    _draw_front(figure.add_subplot(grid[-1, bool(hidden) :]), record)
     return figure
 
 
@@ -64,10 +71,21 @@ def _draw_runs(axes: Axes, runs: list[Trajectory], state: int, time: str) -> Non
     for k, run in enumerate(runs):
         points = run.points[state]
         _draw_points(axes, points.x, points.y, points.outlier, colour=f"C{k}", alpha=0.35)
-        lines += axes.plot(run.t, run.states[:, state], color=f"C{k}", linewidth=1.2)
-    axes.set(title="Runs and their integrals", xlabel=_text(time))
+        style = "+" if run.axis else "-"
+        lines += axes.plot(run.t, run.states[:, state], style, color=f"C{k}", linewidth=1.2)
+    title = "Data and fit (+)" if runs[0].axis else "Runs and their integrals"
+    axes.set(title=title, xlabel=_text(runs[0].axis or time))
     if len(runs) > 1 and state == 0:
         axes.legend(lines, [_text(run.name[:16]) for run in runs], fontsize="x-small", ncols=2)
+
+
+def _draw_hidden(axes: Axes, record: Record, run: Trajectory, hidden: list[str]) -> None:
+    assert record.dynamics is not None
+    places = [len(record.measured) + record.source.targets.index(name) for name in hidden]
+    lines = axes.plot(run.t, run.states[:, places], "+" if run.axis else "-", linewidth=1.2)
+    title = "Unmeasured states" + (f", run {run.name[:16]}" if run.name else "")
+    axes.set(title=_text(title), xlabel=_text(run.axis or record.dynamics.time))
+    axes.legend(lines, list(map(_text, hidden)), fontsize="x-small", ncols=2)
 
 
 def _draw_parity(axes: Axes, points: Points, name: str) -> None:

@@ -46,6 +46,15 @@ class Finding(NamedTuple):
     message: str  # a sentence, for people
 
 
+class Scatter(NamedTuple):
+    """How a random constant differs between the labels of a column."""
+
+    column: str
+    std: float
+    relative: bool  # whether that and the deviations are of its logarithm
+    deviations: dict[str, float]  # from the common value, by label
+
+
 class Law(NamedTuple):
     """The answer, and what is known of its constants."""
 
@@ -57,6 +66,10 @@ class Law(NamedTuple):
     certificate: Certificate
     units: list[str | None] | None = None  # of its constants, if the columns have them
     findings: tuple[Finding, ...] = ()  # besides those that `result.findings` derives from numbers
+    # The column of labels for each varied constant. `k` is then a column of the formula, after the
+    # others, and its values are the constants `k[label]`.
+    varied: Mapping[str, str] = {}
+    random: Mapping[str, Scatter] = {}
 
     def with_findings(self, *findings: Finding) -> "Law":
         return self._replace(findings=(*self.findings, *findings))
@@ -91,6 +104,7 @@ class Entry(NamedTuple):
     formula: Formula
     size: int
     rss: float
+    setup: Formula | None = None  # its own `Setup.formula`
 
 
 class Rival(NamedTuple):
@@ -99,6 +113,8 @@ class Rival(NamedTuple):
     formula: Formula
     delta: float
     covariance: np.ndarray  # of its constants
+    setup: Formula | None = None  # its own `Setup.formula`
+    functions: Mapping[str, Formula] = {}  # what it has for the unknown functions of a setup
 
 
 class Alternatives(NamedTuple):
@@ -114,12 +130,31 @@ class Alternatives(NamedTuple):
 
 
 class Validation(NamedTuple):
-    """One run against the law integrated from that run's start, with a value for each state."""
+    """One run against the law integrated from that run's start, with a value for each state.
+
+    Under a `Setup`, `rmse` has one for each observable.
+    """
 
     name: str
     start: float
     initial: np.ndarray
     rmse: np.ndarray  # NaN for a state that the run has no value of
+
+
+class Setup(NamedTuple):
+    """How a system was started, dosed and observed, where its states were not simply measured."""
+
+    # A tree for each observable, each state's start, and the time of the start. Its columns are the
+    # symbols and then the start columns, and it shares the law's constants.
+    formula: Formula
+    observables: tuple[str, ...]
+    start_columns: tuple[str, ...]  # which are read from each run's first row
+    start_ranges: np.ndarray  # (start columns, 2)
+    unstated: int  # how many of those, the last, are starts that were given no formula
+    doses: Mapping[str, str]  # the column of each dosed state
+    steady: bool  # whether each row is a steady state, so that the time is no column
+    by_row: bool  # whether each row is a run
+    ends: tuple[float, float]  # the earliest and the latest time at which a run ended
 
 
 class Dynamics(NamedTuple):
@@ -133,6 +168,7 @@ class Dynamics(NamedTuple):
     samples: int  # and its number of times
     runs: list[Validation]
     input_readings: Mapping[str, str] = {}  # "constant", "held", "spline", or some joined by "and"
+    setup: Setup | None = None
 
     @property
     def held(self) -> tuple[str, ...]:
@@ -153,6 +189,15 @@ class Record(NamedTuple):
     quality: Quality
     alternatives: Alternatives
     dynamics: Dynamics | None
+
+    @property
+    def setup(self) -> Setup | None:
+        return self.dynamics.setup if self.dynamics else None
+
+    @property
+    def measured(self) -> tuple[str, ...]:
+        """The columns that were fitted, for each of which the noise has an entry."""
+        return self.setup.observables if self.setup else self.source.targets
 
 
 def equations(formula: Formula, source: Source) -> dict[str, str]:

@@ -15,7 +15,7 @@ from jaxsr.errors import InputError, SimulationError
 from jaxsr.expressions.postfix import Formula
 from jaxsr.expressions.printing import python, spreadsheet
 from jaxsr.io.names import find, matches
-from jaxsr.result import curves, exports, planning, records, simulating, tables
+from jaxsr.result import curves, exports, planning, processes, records, scopes, simulating, tables
 from jaxsr.result.description import describe
 from jaxsr.result.planning import Experiment, Ranges
 from jaxsr.result.records import Alternatives, Dynamics, Entry, Law, Quality, Record, Rival, Source
@@ -136,6 +136,10 @@ class Result:
         a formula of the front instead.
         """
         formula = self.law.formula if index is None else self._of_front(index)
+        if self.law.varied and tables.has_names(table):
+            needed = [list(self.symbols)[place] for place in formula.columns]
+            table = tables.read(table, (name for name in needed if name not in self.law.varied))
+            table = scopes.with_varied(table, self.law, formula.constants, needed)
         columns, rows = tables.features(table, formula.columns, self.source)
         values = dict(zip(formula.columns, columns.values(), strict=True))
         predicted = [each(values, rows) for each in formula.each()]
@@ -161,12 +165,19 @@ class Result:
         Raises:
             SimulationError: With the time at which the solution blew up or the steps ran out.
         """
+        if isinstance(inputs, Mapping):
+            inputs = scopes.with_labelled(inputs, self.law)
         return simulating.simulate(self._system(), t, initial, inputs, max_steps)
 
     def simulate_table(
         self, table: TableLike, *, max_steps: int = SIMULATION_STEPS
     ) -> dict[str, np.ndarray]:
-        """Integrate each run of a table like the one that was fitted, from its first row."""
+        """Integrate each run of a table like the one that was fitted, from its first row.
+
+        A model with starts, doses or observed columns uses those, and gives those columns too.
+        """
+        if self.dynamics and self.dynamics.setup:
+            return processes.simulate_table(self.record, table, max_steps)
         return simulating.simulate_table(self._system(), table, max_steps)
 
     def next_experiment(self, ranges: Ranges | None = None) -> Experiment | None:
@@ -308,6 +319,8 @@ class Result:
         return laws[0] if self._single else dict(zip(self.targets, laws, strict=True))
 
     def _rows_of(self, table: TableLike) -> curves.Rows | None:
+        if table is not None and self.dynamics and self.dynamics.setup:
+            return processes.read(self.record, table, measured=True)[2]
         return self._rows if table is None else curves.rows_of(table, self.source, self.dynamics)
 
     def _of_front(self, index: int) -> Formula:

@@ -7,9 +7,10 @@ import numpy as np
 
 from jaxsr.expressions.postfix import Formula
 from jaxsr.expressions.printing import pretty, short
+from jaxsr.result import setups
 from jaxsr.result.description import describe_constants, describe_noise
 from jaxsr.result.findings import findings_of
-from jaxsr.result.records import Law, Record, equations, readable_equations
+from jaxsr.result.records import Entry, Law, Record, Rival, equations, readable_equations
 
 SHOWN_RUNS = 8
 SHOWN_OUTLIERS = 20
@@ -54,12 +55,18 @@ def legend(record: Record) -> Iterator[str]:
     for header, symbol in record.source.symbols.items():
         if symbol != header and (symbol in used or header in record.source.targets):
             yield f"{symbol} is {header!r}"
+    yield from setups.setup_lines(record)
 
 
-def one_line(record: Record, formula: Formula) -> str:
+def one_line(record: Record, other: Rival | Entry) -> str:
     """A rival or a formula of the front. Of a system, the equations that differ from the answer."""
     names = list(record.source.symbols.values())
-    if len(record.source.targets) == 1:
+    formula = other.formula
+    if isinstance(other, Rival) and other.functions:
+        return "; ".join(
+            f"{name} = {pretty(body, names)}" for name, body in other.functions.items()
+        )
+    if len(record.source.targets) == 1 and other.setup is None:
         return pretty(formula, names)
 
     def forms(system: Formula) -> list[str]:
@@ -69,7 +76,9 @@ def one_line(record: Record, formula: Formula) -> str:
 
     lines = readable_equations(formula, record.source, record.dynamics)
     compared = zip(lines, forms(formula), forms(record.law.formula), strict=True)
-    return "; ".join(line for line, form, answer in compared if form != answer) or "the answer"
+    changed = [line for line, form, answer in compared if form != answer]
+    changed += setups.differences(record, other.setup) if other.setup else []
+    return "; ".join(changed) or "the answer"
 
 
 def interval(low: float, high: float) -> str:
@@ -96,9 +105,9 @@ def fit_lines(record: Record) -> Iterator[str]:
 
 def run_lines(record: Record) -> Iterator[str]:
     """How far each run lies from the integrated law."""
-    runs = record.dynamics.runs if record.dynamics else []
+    runs = record.dynamics.runs if record.dynamics and record.dynamics.samples > 1 else []
     for run in runs[:SHOWN_RUNS]:
-        errors = zip(record.source.targets, run.rmse, strict=True)
+        errors = zip(record.measured, run.rmse, strict=True)
         listed = ", ".join(f"{name} {short(rmse)}" for name, rmse in errors if np.isfinite(rmse))
         yield f"Run {run.name}: RMSE {listed}"
     if len(runs) > SHOWN_RUNS:
@@ -203,7 +212,7 @@ def _rival_lines(record: Record) -> Iterator[str]:
         yield "The data cannot tell the answer from these laws:"
         yield "delta  rival"
     for rival in record.alternatives.rivals:
-        yield f"{rival.delta:5.1f}  {one_line(record, rival.formula)}"
+        yield f"{rival.delta:5.1f}  {one_line(record, rival)}"
 
 
 def _front_lines(record: Record) -> Iterator[str]:
@@ -213,4 +222,4 @@ def _front_lines(record: Record) -> Iterator[str]:
     yield f"  size {'RSS':>10}  best formula of that size"
     for entry in record.alternatives.front:
         mark = ">" if equations(entry.formula, record.source) == answer else " "
-        yield f"{mark} {entry.size:4} {short(entry.rss):>10}  {one_line(record, entry.formula)}"
+        yield f"{mark} {entry.size:4} {short(entry.rss):>10}  {one_line(record, entry)}"

@@ -32,7 +32,7 @@ def column(columns: Table, header: str, source: Source) -> np.ndarray:
 def features(table: TableLike, places: Iterable[int], source: Source) -> tuple[Table, int]:
     """The values of the features at those places, by header, and the table's number of rows."""
     headers = [list(source.symbols)[place] for place in places]
-    columns = read(table, headers) if _has_names(table) else _named_in_order(table, source)
+    columns = read(table, headers) if has_names(table) else _named_in_order(table, source)
     values = {header: numbers(header, column(columns, header, source)) for header in headers}
     return Table(values), len(next(iter(columns.values()), ()))
 
@@ -71,7 +71,8 @@ def _missing(header: str, columns: Table, source: Source) -> InputError:
     return unknown("column", header, [name for name in columns if name not in _known(source)])
 
 
-def _has_names(table: TableLike) -> bool:
+def has_names(table: TableLike) -> bool:
+    """Whether its columns go by name, unlike an array's."""
     fields = getattr(getattr(table, "dtype", None), "names", None)
     return isinstance(table, Mapping | str | PathLike) or hasattr(table, "columns") or bool(fields)
 

@@ -1,0 +1,43 @@
+"""What was done in each run of an experiment, as opposed to what was measured in it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Design(NamedTuple):
+    """A node for each distinct time of each run. A steady state is a run of one node."""
+
+    t: np.ndarray  # (nodes,)
+    run: np.ndarray  # (nodes,), counting up from 0
+    inputs: np.ndarray  # (nodes, inputs, 4): cubics in the share of the interval that starts there
+    doses: np.ndarray  # (nodes, states): added just after the readings there
+    start_values: np.ndarray  # (runs, columns): what the formulas of the starts read
+    clock: int | None = None  # which of the inputs is the time itself
+
+    @property
+    def runs(self) -> int:
+        return len(self.start_values)
+
+    @property
+    def firsts(self) -> np.ndarray:
+        """The first node of each run."""
+        return np.flatnonzero(np.diff(self.run, prepend=-1))
+
+    @property
+    def changing(self) -> np.ndarray:
+        """Whether each input changes within some run."""
+        levels = self.inputs[:, :, 0]
+        moved = (levels != levels[self.firsts][self.run]) | self.inputs[:, :, 1:].any(axis=2)
+        return moved.any(axis=0)
+
+    @property
+    def followed(self) -> np.ndarray:
+        """The inputs that have to be read from their cubics."""
+        return self.changing & (np.arange(self.inputs.shape[1]) != self.clock)
+
+    def at(self, nodes: np.ndarray) -> "Design":
+        """Only those nodes. If any input is `followed`, they have to be whole runs."""
+        runs, run = np.unique(self.run[nodes], return_inverse=True)
+        parts = self.t[nodes], run, self.inputs[nodes], self.doses[nodes]
+        return Design(*parts, self.start_values[runs], self.clock)

@@ -1,0 +1,124 @@
+"""From an experiment as it was run to a result: fit its process, or search inside it, and conclude."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy.special import stdtrit
+
+from jaxsr.certify.certificate import Certificate
+from jaxsr.discovery.conclusion import Equations, Finalist, Fitted, conclude
+from jaxsr.discovery.process_candidates import Candidate, Candidates
+from jaxsr.discovery.process_records import result_of
+from jaxsr.inference.noise_doubt import widened, with_estimated_weights
+from jaxsr.inference.uncertainty import LEVEL, Uncertainty
+from jaxsr.io.processes import ProcessTable
+from jaxsr.models.parameters import Parameters
+from jaxsr.options import Bounds, Options
+from jaxsr.progress import Show
+from jaxsr.result.result import Result
+from jaxsr.runtime.cores import blas_on_one_thread, on_host
+
+
+def run(
+    table: ProcessTable,
+    bounds: Bounds,
+    options: Options,
+    show: Show,
+    initial_values: Mapping[str, float] | None = None,
+) -> Result:
+    """Find or fit the process. `initial_values` of its constants join the drawn starts."""
+    with on_host(), blas_on_one_thread():
+        candidates = Candidates(table, bounds, options)
+        if table.template.functions:
+            from jaxsr.discovery.process_search import search
+
+            ranking = search(candidates, show)
+        else:
+            show(lambda: "fitting from many starts")
+            ranking = [candidates.known(initial_values)]
+        selected = SelectedProcess(candidates, ranking)
+        symbols = [*table.symbols.values(), *table.template.names]
+        unproved = options._replace(proof_seconds=0.0)
+        fitted, law, quality, alternatives = conclude(
+            selected, table.observables, symbols, unproved, show
+        )
+        winner = ranking[0]
+        uncertainty = widened(
+            law.uncertainty,
+            fitted.linear,
+            table.dataset,
+            selected.likelihood,
+            fitted.predicted,
+            fitted.errors,
+        )
+        law = law._replace(
+            uncertainty=_for_few_labels(uncertainty, winner.fit.parameters),
+            certificate=_certificate(winner),
+        )
+        return result_of(table, ranking, law, quality, alternatives())
+
+
+class SelectedProcess:
+    """Fitted processes, the best first, as the conclusion takes them."""
+
+    proved_problem: str | None = None
+
+    def __init__(self, candidates: Candidates, ranking: Sequence[Candidate]) -> None:
+        self.ranking = ranking
+        self.dataset = candidates.table.dataset
+        self.likelihood = candidates.likelihood
+        self.evaluations = candidates.evaluations
+        self.stopped = candidates.stopped
+        self.winner = [ranking[0].equations]
+
+    def regression(self, group: int, equations: Equations) -> None:
+        """Without its states, a process has no regression that a proof could be about."""
+
+    def acceptable(self, equations: Equations, constants: np.ndarray) -> bool:
+        return True
+
+    def fit(self, groups: Sequence[Equations]) -> Fitted:
+        """The selection has fitted the winner already."""
+        winner = self.ranking[0]
+        solution, errors, _ = winner.estimate
+        linear = with_estimated_weights(winner.linear(), self.likelihood, errors)
+        return Fitted(groups, groups[0].formula, solution.predicted, errors, linear)
+
+    def improved(self, fitted: Fitted, proved: Sequence[Equations], better: bool) -> Fitted:
+        return fitted
+
+    def finalists(self) -> tuple[list[Finalist], np.ndarray]:
+        winner, *others = self.ranking
+        finalists = [
+            Finalist(
+                formula=other.equations.formula,
+                bounds=other.equations.bounds,
+                misfit=other.misfit - winner.misfit,
+                delta=other.score - winner.score,
+                rss=other.rss,
+                linear=other.linear,
+            )
+            for other in others
+        ]
+        return finalists, winner.points() if others else np.empty((0, 1))
+
+
+def _certificate(winner: Candidate) -> Certificate:
+    if not len(winner.fit.parameters):
+        return Certificate("skipped", "there are no constants to fit")
+    reason = (
+        f"there is no proof for such a model; {winner.agreed} of {winner.starts} starts reached "
+        "this optimum independently, and none a better one"
+    )
+    return Certificate("skipped", reason, starts=winner.starts, agreed=winner.agreed)
+
+
+def _for_few_labels(uncertainty: Uncertainty, parameters: Parameters) -> Uncertainty:
+    """A random constant's error rests on its scatter, which only its labels tell of."""
+    margin = uncertainty.margin.copy()
+    for entry, place in enumerate(parameters.constant[: parameters.reported]):
+        scope = parameters.each[place].scope
+        if scope and scope.kind == "random":
+            quantile = stdtrit(len(scope.labels) - 1, (1 + LEVEL) / 2)
+            margin[entry] = max(margin[entry], quantile * uncertainty.std[entry])
+    return uncertainty._replace(margin=margin)

@@ -1,0 +1,184 @@
+"""A concluded process as a `Result`, whose law is the rates and whose setup is the rest."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxsr.data.observations import MEASURED
+from jaxsr.discovery.process_candidates import Candidate
+from jaxsr.expressions.operators import CONSTANT
+from jaxsr.expressions.postfix import Formula, of_trees
+from jaxsr.io.processes import ProcessTable
+from jaxsr.result.processes import ProcessRows
+from jaxsr.result.records import (
+    Alternatives,
+    Dynamics,
+    Law,
+    Quality,
+    Scatter,
+    Setup,
+    Source,
+    Validation,
+)
+from jaxsr.result.result import Result
+
+
+def result_of(
+    table: ProcessTable,
+    ranking: Sequence[Candidate],
+    law: Law,
+    quality: Quality,
+    alternatives: Alternatives,
+) -> Result:
+    """`law` and `alternatives` have the formulas of the whole process."""
+    winner = ranking[0]
+    count = len(table.states)
+    names = table.template.names
+
+    def rates(formula: Formula) -> Formula:
+        return of_trees(formula, range(count))
+
+    def rest(formula: Formula) -> Formula:
+        return of_trees(formula, range(count, len(formula.each())))
+
+    def functions(formula: Formula) -> dict[str, Formula]:
+        own = next(each.equations for each in ranking if each.equations.formula is formula)
+        return dict(zip(table.template.functions, own.bodies, strict=True))
+
+    points = winner.points()
+    symbols = table.symbols | {names[place]: names[place] for place in winner.varied}
+    dynamics = _dynamics(table, winner, rest(law.formula), list(symbols))
+    law = law._replace(
+        formula=rates(law.formula),
+        units=_units(table, winner),
+        varied={names[place]: table.scopes[place].column for place in winner.varied},
+        random=_scatters(winner),
+    )
+    front = [
+        e._replace(formula=rates(e.formula), setup=rest(e.formula)) for e in alternatives.front
+    ]
+    rivals = [
+        r._replace(formula=rates(r.formula), setup=rest(r.formula), functions=functions(r.formula))
+        for r in alternatives.rivals
+    ]
+    values = np.hstack([points[: len(symbols)]])
+    initial = np.array([run.initial for run in dynamics.runs]).T
+    ranges = np.column_stack([values.min(axis=1), values.max(axis=1)])
+    if not table.steady:
+        ranges[:count, 0] = np.minimum(ranges[:count, 0], initial.min(axis=1))
+        ranges[:count, 1] = np.maximum(ranges[:count, 1], initial.max(axis=1))
+    source = Source(
+        targets=table.states,
+        symbols=symbols,
+        offered=tuple(symbols),
+        ranges=ranges,
+        rows=table.rows,
+        rows_left_out=table.rows_left_out,
+        columns_left_out=table.columns_left_out,
+        lines_left_out=table.lines_left_out,
+        cells_read_as_empty=table.empty_cells,
+        censored_cells=int(np.count_nonzero(table.dataset.observations.censored)),
+        notes=table.notes,
+        units=table.unit_texts,
+    )
+    labels = {
+        scope.column: np.array(scope.labels)[scope.label_of].tolist()
+        for scope in table.scopes.values()
+    }
+    design = table.design._replace(start_values=_fitted_start_values(table, dynamics))
+    rows = ProcessRows(design, table.dataset.observations, table.names, labels)
+    return Result(source, law, quality, Alternatives(front, rivals), dynamics, rows)
+
+
+def _fitted_start_values(table: ProcessTable, dynamics: Dynamics) -> np.ndarray:
+    values = table.design.start_values.copy()
+    for place in range(len(table.start_columns) - table.unstated, len(table.start_columns)):
+        if (name := table.start_columns[place]) in table.states:
+            values[:, place] = [run.initial[table.states.index(name)] for run in dynamics.runs]
+    return values
+
+
+def _dynamics(
+    table: ProcessTable, winner: Candidate, setup: Formula, symbols: list[str]
+) -> Dynamics:
+    design = table.design
+    observations = table.dataset.observations
+    counted = (observations.censored == MEASURED) & ~winner.estimate.errors.outliers
+    shape = design.runs, len(table.observables)
+    cell = np.ravel_multi_index((design.run[observations.point], observations.observable), shape)[
+        counted
+    ]
+    misses = (winner.estimate.solution.predicted - observations.value)[counted]
+    squares = np.bincount(cell, misses**2, np.prod(shape))
+    rmse = np.sqrt(squares / np.bincount(cell, minlength=len(squares))).reshape(shape)
+
+    began, initial = winner.fit.starts(winner.point)
+    lengths = np.bincount(design.run)
+    lasts = design.firsts + lengths - 1
+    inputs = symbols[len(table.states) :]
+    changing = np.append(design.changing, np.zeros(len(winner.varied), bool))
+    ends = design.t[lasts]
+    return Dynamics(
+        time=table.time,
+        experiment=table.experiment,
+        hold=table.hold,
+        conditions=tuple(
+            n for n, moves in zip(inputs, changing, strict=True) if not moves and n != table.time
+        ),
+        duration=float(np.median(ends - began)),
+        samples=int(np.median(lengths)),
+        runs=list(map(Validation, table.names, began.tolist(), initial, rmse)),
+        input_readings=table.readings,
+        setup=Setup(
+            formula=setup,
+            observables=table.observables,
+            start_columns=table.start_columns,
+            start_ranges=np.column_stack(
+                [design.start_values.min(axis=0), design.start_values.max(axis=0)]
+            ),
+            unstated=table.unstated,
+            doses=table.doses,
+            steady=table.steady,
+            by_row=table.by_row,
+            ends=(float(ends.min()), float(ends.max())),
+        ),
+    )
+
+
+def _scatters(winner: Candidate) -> dict[str, Scatter]:
+    parameters = winner.fit.parameters
+    scatters = {}
+    for term in parameters.terms:
+        name, _, _, relative, typical, scope = parameters.each[term.constant]
+        if term.deviation and scope:
+            unit = 1 if relative else typical
+            deviations = dict(
+                zip(scope.labels, (unit * winner.point[term.entries]).tolist(), strict=True)
+            )
+            std = float(unit * winner.estimate.solution.scatter[term.constant])
+            scatters[name] = Scatter(scope.column, std, relative, deviations)
+    return scatters
+
+
+def _units(table: ProcessTable, winner: Candidate) -> list[str | None] | None:
+    if not (units := table.units):
+        return None
+    from jaxsr.discovery.units import of_constants
+
+    states = [units[name] for name in table.states]
+    time = units[table.time]
+    columns = [units[name] for name in (*table.symbols, *table.start_columns)]
+    trees = [
+        *(unit / time for unit in states),
+        *(units[n] for n in table.observables),
+        *states,
+        time,
+    ]
+    formula = winner.formula
+    # A start that is a plain number has whatever unit it needs.
+    told = [
+        k for k, each in enumerate(formula.each()) if k < len(states) or CONSTANT in each.tree.op
+    ]
+    own = of_constants(of_trees(formula, told), columns, [trees[k] for k in told])
+    parameters = winner.fit.parameters
+    return [own[place] for place in parameters.constant[: parameters.reported]]
