@@ -2,9 +2,9 @@
 
     python -m benchmarks.experiments FOLDER [--only NAME ...] [--seeds N]
 
-FOLDER holds the tables and `models.json`, which gives each model with its published constants. Those
-only score the fit: it reaches the optimum if its objective is at most 0.1% above theirs. Constants
-are bounded below by zero, as they are in the sources.
+FOLDER holds the tables and `models.json`, which gives each model with its published constants.
+Those only score the fit: it reaches the optimum if its objective is at most 0.1% above theirs.
+Constants are bounded below by zero, as they are in the sources.
 """
 
 import argparse
@@ -152,10 +152,9 @@ def methane_ranking(folder: Path, entry: Entry) -> None:
         }
         result = jaxsr.discover_ode(table, **keywords)
         reached = objective(result, table, keywords)
+        published = rival["published_chi2"]
         aic = reached + 2 * len(result.constants)
-        print(
-            f"  {name:22} chi2 {reached:8.3f} (published {rival['published_chi2']:.3f}), AIC {aic:.1f}"
-        )
+        print(f"  {name:22} chi2 {reached:8.3f} (published {published:.3f}), AIC {aic:.1f}")
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""From an experiment as it was run to a result: fit its process, or search inside it, and conclude."""
+"""From an experiment as it was run to a result: fit its process or search in it."""
 
 from collections.abc import Mapping, Sequence
 

@@ -137,7 +137,7 @@ class GlobalSearch:
         return np.clip(points, *parameters.bounds)
 
     def _over_spans(self, points: np.ndarray) -> np.ndarray:
-        """Fit the beginning of each run first, where a wrong frequency has not yet lost the phase."""
+        """Fit each run's beginning first, where a wrong frequency has not yet lost the phase."""
         targets, weights = self.descent.problem
         for span in SPANS:
             early = LeastSquares(targets, weights * (self.progress <= span))

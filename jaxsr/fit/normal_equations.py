@@ -68,7 +68,7 @@ class Arrow:
         self._rows[self.label[order], within] = order
 
     def jacobian(self, points: np.ndarray, values: np.ndarray, weighted: np.ndarray) -> Jacobian:
-        """From the derivatives in each observation's constants (trials, observations, constants)."""
+        """From the derivatives in each observation's own constants, which are the last axis."""
         trials, count, _ = weighted.shape
         shared = np.zeros((trials, count, len(self.shared)))
         local = np.empty((trials, count, len(self._local_terms)))

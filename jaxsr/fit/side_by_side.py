@@ -26,6 +26,7 @@ LEAST_SCATTER = 1e-4
 SCATTER_ROUNDS = 30
 SCATTER_SETTLED = 0.01  # of a scatter's logarithm
 ABSOLUTE_ROUNDS = 20
+NEARBY = Effort(iterations=60, tolerance=1e-6, damping=1e-4)
 
 
 class Solved(NamedTuple):
@@ -45,7 +46,7 @@ class SideBySide:
     predict: Predict
     accuracy: float  # the predictions' relative error
     likelihood: Likelihood
-    effort: Effort = Effort(iterations=60, tolerance=1e-6, damping=1e-4)
+    effort: Effort = NEARBY
     # If set, the leverages add up to this, so that fits under different noises can be compared.
     effective_unknowns: float | None = None
 

@@ -25,7 +25,7 @@ from jaxsr.io.experiments import (
     sigma_columns,
     sigmas_of,
 )
-from jaxsr.io.names import find, listed, matches, symbols, unused
+from jaxsr.io.names import find, listed, matches, symbols, unused, without_unit
 from jaxsr.io.process_formulas import (
     ProcessTemplate,
     Texts,
@@ -333,11 +333,13 @@ class _Reading:
         ):
             if count > most:
                 raise InputError(f"{count} {what} are too many; the most is {most}")
-        if isinstance(self.start_table, Mapping) and not isinstance(self.start_table, Table):
-            for name in self.start_table:
-                if not matches(str(name), [self.time, self.experiment or "", *self.states]):
-                    if all(np.ndim(value) == 0 for value in self.start_table.values()):
-                        raise unknown("state", str(name), self.states)
+        rest = self.start_table
+        if isinstance(rest, Mapping) and not any(map(np.ndim, rest.values())):
+            for name in rest:
+                if not matches(
+                    without_unit(str(name)), [self.time, self.experiment or "", *self.states]
+                ):
+                    raise unknown("state", str(name), self.states)
 
     def _rows_are_runs(self, read: list[str]) -> bool:
         """With no column of runs: whether what the starts read is given anew on every row."""
@@ -355,7 +357,7 @@ class _Reading:
         return False
 
     def _timeline(self, by_row: bool, needed: list[str]) -> tuple[Timeline, np.ndarray, np.ndarray]:
-        """The rows in their runs, and what a table says of each run's states and time at its start."""
+        """The rows in their runs, each run's known states at its start, and the time of that."""
         if by_row:
             line = timeline_of_rows(self.columns, None if self.steady else self.time, needed)
         else:
@@ -386,57 +388,46 @@ class _Reading:
             state = self.states.index(name)
             start = known[:, state]
             if np.isnan(start).any():
-                guess, size, exact = self._guess(layout, name, name in direct)
-                fitted[:, state] = size * (np.isnan(start) & ~exact)
+                guess, size = self._guess(layout, name, name in direct)
+                fitted[:, state] = size * np.isnan(start)
                 start = np.where(np.isnan(start), guess, start)
             values.append(start)
         return np.reshape(values, (len(headers), len(began))).T, fitted
 
-    def _guess(
-        self, layout: Layout, state: str, direct: bool
-    ) -> tuple[np.ndarray, float, np.ndarray]:
-        """A state's first reading in each run, its size, and whether that start is not to be fitted."""
+    def _guess(self, layout: Layout, state: str, direct: bool) -> tuple[np.ndarray, np.ndarray]:
+        """A state's first reading in each run, and its size where that start is to be fitted."""
         line = layout.line
         runs = len(line.names)
-        readings = (
-            measurements(state, self.columns[state]).values[line.rows] if direct else np.empty(0)
-        )
+        readings = np.full(len(line.rows), np.nan)
+        if direct:
+            readings = measurements(state, self.columns[state]).values[line.rows]
         given = np.isfinite(readings)
         if not given.any():
             if self.steady:
-                return np.ones(runs), 1.0, np.ones(runs, bool)
-            if state in self.columns:
-                raise InputError(
-                    f"the state {state!r} is not measured as it is, so initial must give its start"
-                )
+                return np.ones(runs), np.zeros(runs)
+            cause = f"the state {state!r} has no readings of its own"
+            if state not in self.columns:
+                cause = str(unknown("column", state, self.columns))
             raise InputError(
-                f"{unknown('column', state, self.columns)} If it is not measured, initial must give its start".replace(
-                    "' If", "'. If"
-                )
+                f"initial must give the start of {state!r}, as it is not measured: {cause}"
             )
         size = float(np.sqrt(np.mean(readings[given] ** 2))) or 1.0
         first = layout.first_values(state, self.columns[state], anywhere=True)
-        typical = np.median(
-            first[~np.isnan(first)] if not np.isnan(first).all() else readings[given]
-        )
+        typical = np.median(readings[given] if np.isnan(first).all() else first[~np.isnan(first)])
         guess = np.where(np.isnan(first), typical, first)
         if self.steady:
-            amount = np.median(readings[given]) >= 0 and readings[given].min() > -size / 3
-            return (
-                np.maximum(guess, SEED_SHARE * size) if amount else guess,
-                size,
-                np.ones(runs, bool),
+            is_amount = np.median(readings[given]) >= 0 and readings[given].min() > -size / 3
+            return np.maximum(guess, SEED_SHARE * size) if is_amount else guess, np.zeros(runs)
+        if len(line.t) == runs:
+            raise InputError(
+                f"each run has one sample, so initial must give the start of {state!r}"
             )
-        if np.all(np.bincount(line.run) == 1):
-            raise InputError(f"a run has one sample, so initial must give the start of {state!r}")
-        only_first = (
-            np.isin(line.node[given], layout.design.firsts).all() and self.time not in self.starts
-        )
-        only_first |= (
-            self.starts.get(self.time) in {as_text(t) for t in line.t[line.node[given]]}
-            and np.ptp(line.t[line.node[given]]) == 0
-        )
-        return guess, size, only_first & ~np.isnan(first)
+        # A column that is filled only where the runs start says what was put in.
+        nodes = line.node[given]
+        at_start = np.isin(nodes, layout.design.firsts).all()
+        if self.time in self.starts:
+            at_start &= {*map(as_text, line.t[nodes])} == {self.starts[self.time]}
+        return guess, size * ~(at_start & ~np.isnan(first))
 
     def _cells(
         self,

@@ -34,7 +34,7 @@ class _Lanes(NamedTuple):
 
 
 class Simulator:
-    """One process on one design, with the derivatives in the `varied` constants (by default all)."""
+    """One process on one design, with derivatives in the `varied` constants (by default all)."""
 
     def __init__(
         self,
