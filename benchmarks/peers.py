@@ -69,6 +69,8 @@ def sindy(
     systems, windows, thresholds = {}, (5, 11, 21), (0.003, 0.02, 0.1, 0.3, 0.8)
     if quadratic:
         libraries, windows, thresholds = libraries[:1], (21,), np.geomspace(0.05, 2, 16)
+    if min(map(len, t)) < max(windows):
+        windows = (4, 5, 7)  # a cubic through four samples leaves them as they are
     ridges = (1e-5, 0.05, 1.0)[: 1 + 2 * quadratic]
     for library, window, threshold, ridge in product(libraries, windows, thresholds, ridges):
         smoother = ps.SmoothedFiniteDifference(

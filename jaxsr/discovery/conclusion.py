@@ -168,18 +168,27 @@ def _certified(
             return Certificate("skipped", "the law is not finite on the smoothed data"), fitted
         seconds = options.proof_seconds / len(names)
         acceptable = partial(selected.acceptable, group)
-        constants, certificate = proof.certify(regression, own, seconds, options.solver, acceptable)
+        reported = group.formula.constants if selected.proved_problem else None
+        constants, certificate = proof.certify(
+            regression, own, seconds, options.solver, acceptable, reported
+        )
         local = regression.loss(regression.formula.constants)
         better |= regression.loss(constants) < (1 - GAP) * local
         certificates.append((certificate, len(group.formula.each())))
         proved.append(group._replace(formula=group.formula._replace(constants=constants)))
 
     certificate = combined(certificates) if len(certificates) > 1 else certificates[0][0]
+    fitted = selected.improved(fitted, proved, better)
     if selected.proved_problem:
-        values = np.concatenate([group.formula.constants for group in proved]).tolist()
-        at = dict(zip((name for own in names for name in own), values, strict=True))
+        at = _by_name(names, proved)
         certificate = replace(certificate, problem=selected.proved_problem, constants=at)
-    return certificate, selected.improved(fitted, proved, better)
+        certificate = certificate.covering(_by_name(names, fitted.groups))
+    return certificate, fitted
+
+
+def _by_name(names: list[list[str]], groups: Sequence[Equations]) -> dict[str, float]:
+    values = np.concatenate([group.formula.constants for group in groups]).tolist()
+    return dict(zip((name for own in names for name in own), values, strict=True))
 
 
 def _functions(groups: Sequence[Equations]) -> dict[str, Formula]:

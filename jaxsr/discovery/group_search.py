@@ -43,6 +43,7 @@ class GroupSearch:
 
     Attributes:
         candidates: Those of the last pass, the best on the weak form first.
+        simplest: The equations with a constant for all that is unknown, as a last resort.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class GroupSearch:
         self.bounds = bounds
         self.options = options
         self.candidates: list[CandidateEquations] = []
+        self.simplest: CandidateEquations
         self.evaluations = 0
         self.stopped = "converged"
         self._finalists: Candidate | None = None
@@ -78,6 +80,7 @@ class GroupSearch:
                 CandidateEquations(formula, [], self.bounds.named, 0.0, start)
                 for start, formula in enumerate(starts)
             ]
+            self.simplest = self.candidates[0]
             self.evaluations = 1
             return
 
@@ -110,6 +113,8 @@ class GroupSearch:
         if not found:
             raise InputError("no formula was found that is finite along the runs")
         self.candidates = [equations for equations, _ in found.values()]
+        level = formula_at(search.simplest, 0)
+        self.simplest = self._equations(template, level, self.candidates[0].cost, weak)
         entries = [entry for _, entry in found.values()]
         self._finalists = jax.tree.map(lambda *rows: np.stack(rows), *entries)
 
@@ -161,9 +166,8 @@ class GroupSearch:
         simpler = _simpler(archive)
         found: dict[bytes, tuple[int, CandidateEquations]] = {}
         for place in dict.fromkeys([*_by_score(archive)[:RERANKED], *simpler]):
-            formula, bodies = written(template, self.bounds.others, formula_of(entries, place))
-            cost = float(entries.cost[place]) + flaws_of(formula, self.states, weak.X).price
-            equations = CandidateEquations(formula, bodies, all_bounds(formula, *self.bounds), cost)
+            cost = float(entries.cost[place])
+            equations = self._equations(template, formula_of(entries, place), cost, weak)
             found.setdefault(equations.key, (place, equations))
         ranked = sorted(found.values(), key=lambda pair: entries.misfit[pair[0]] + pair[1].cost)
         return [
@@ -171,6 +175,14 @@ class GroupSearch:
             for rank, (place, equations) in enumerate(ranked)
             if rank < SHORTLIST or place in simpler
         ]
+
+    def _equations(
+        self, template: Template, found: Formula, cost: float, weak: WeakForm
+    ) -> CandidateEquations:
+        """The template with what was `found` written in, and its flaws added to the cost."""
+        formula, bodies = written(template, self.bounds.others, found)
+        cost += flaws_of(formula, self.states, weak.X).price
+        return CandidateEquations(formula, bodies, all_bounds(formula, *self.bounds), cost)
 
     def _fits_of(self, formula: Formula, weak: WeakForm, seconds: float | None) -> list[Formula]:
         """Fit known equations, and again under their own account of the errors if they fit badly.

@@ -23,11 +23,11 @@ from jaxsr.discovery.system_selection import (
     key_of,
 )
 from jaxsr.errors import InputError
-from jaxsr.fit.estimate import estimate
+from jaxsr.fit.estimate import Estimate, estimate
 from jaxsr.fit.shooting import Shooting
 from jaxsr.fit.trajectory import Path, Trajectories
 from jaxsr.models.likelihood import Errors, Likelihood
-from jaxsr.models.outliers import MEDIAN_TO_DEVIATION
+from jaxsr.models.outliers import MEDIAN_TO_DEVIATION, may_mask
 from jaxsr.models.smoothing import Smoothed, smooth
 from jaxsr.models.weak_form import WeakForm
 from jaxsr.options import Options
@@ -39,6 +39,10 @@ from jaxsr.search.loop import Status
 PASSES = 3
 RESTARTS = 2  # for gross errors that come to light
 SELECTIONS = 3  # in a pass, while each changes what is thought of the noise
+# Among so few observations of each state, one gross error can choose the leader and then hide
+# behind its misfit. If the leader's noise is loud, so many other systems get to look for it.
+SCARCE = 100
+WITNESSES = 6
 CARRIED_OVER = 8  # the best systems of a pass, whose equations compete in the next
 
 # Tightnesses of the continuity constraints, in units of a measurement's precision.
@@ -110,6 +114,7 @@ class SystemSearch:
             [candidates[round(share * (len(candidates) - 1))] for candidates in by_cost]
             for share in np.linspace(0, 1, max(map(len, by_cost)))
         ]
+        systems.append([group.simplest for group in self.groups])
         known = len(self.selection.fitted)
         self.selection.fit(systems, self.weak.states, may_be_stiff=False)
         return sorted(self.selection.fitted[known:], key=self.selection.score)
@@ -132,10 +137,7 @@ class SystemSearch:
             leader = self._select(weak.states, leader)
             done += 1
 
-            outliers = self.errors.outliers
-            misled = np.any(outliers & ~self.smoothed.errors.outliers)
-            if not np.array_equal(outliers, self.smoothed.errors.outliers):
-                self._adopt(smooth(self.dataset, self.likelihood, outliers))
+            misled = self._renew_smoothing(leader, first=done == 1 and not restarts)
 
             cut = [group.stopped for group in self.groups if group.stopped != "converged"]
             self.stopped = cut[0] if cut else "time_limit" if self._expired() else "converged"
@@ -150,6 +152,29 @@ class SystemSearch:
             if unchanged or done == PASSES or all(group.known for group in self.groups):
                 return
             weak = self._weak_form_along(leader)
+
+    def _renew_smoothing(self, leader: FittedSystem, first: bool) -> bool:
+        """Smooth again if other readings are in doubt now. Say if the last search had any of them.
+
+        If the `first` leader fits scarce data poorly, a milder suspicion is enough.
+        """
+        left_out = self.smoothed.errors.outliers
+        if first and self._scarce and self._fits_poorly(leader):
+            wary = smooth(self.dataset, self.likelihood, wary=True)
+            if np.any(wary.errors.outliers & ~left_out):
+                self._adopt(wary)
+                self.errors = wary.errors
+                return True
+        outliers = self.errors.outliers
+        if not np.array_equal(outliers, left_out):
+            self._adopt(smooth(self.dataset, self.likelihood, outliers))
+        return bool(np.any(outliers & ~left_out))
+
+    @property
+    def _scarce(self) -> bool:
+        """Whether outliers are set aside, and the data so few that one could decide the search."""
+        few = self.dataset.observations.count <= SCARCE * self.dataset.observables
+        return few and self.likelihood.sets_outliers_aside
 
     def _seconds_left(self, shares: int) -> float | None:
         limit = self.options.time_limit
@@ -255,11 +280,26 @@ class SystemSearch:
         chosen = self.likelihood.family in ("chosen", "proportional")
         if not chosen or shooting.is_exact(leader.solution).all() or self._fits_poorly(leader):
             return rescaled, leader
-        start = Path.of(shooting, leader.solution)
-        model = Trajectories(dataset, leader.bounds, start)
+        fits = [(leader, self._estimate(leader))]
+        path, errors, _ = fits[0][1]
+        if self._scarce and may_mask(dataset, path, errors):
+            for system in self.selection.ranking[1 : 1 + WITNESSES]:
+                fit = self._estimate(system)
+                if np.any(fit.errors.outliers & ~errors.outliers):
+                    fits.append((system, fit))
+
+        def score(pair: tuple[FittedSystem, Estimate[Path]]) -> float:
+            system, (path, errors, _) = pair
+            return self.likelihood.misfit(dataset, path.predicted, errors) + system.cost
+
+        system, (path, errors, _) = min(fits, key=score) if len(fits) > 1 else fits[0]
+        return errors, FittedSystem.of(system.groups, path.solution)
+
+    def _estimate(self, system: FittedSystem) -> Estimate[Path]:
+        start = Path.of(self.selection.shooting, system.solution)
+        model = Trajectories(self.dataset, system.bounds, start)
         likelihood = replace(self.likelihood, absolute=False)
-        path, errors, _ = estimate(model, likelihood, start, self.errors.outliers)
-        return errors, FittedSystem.of(leader.groups, path.solution)
+        return estimate(model, likelihood, start, self.errors.outliers)
 
     def _fits_poorly(self, system: FittedSystem) -> bool:
         """Judged by the median residual, which a gross error does not move."""
@@ -281,7 +321,7 @@ class SystemSearch:
             return None
 
         def curve(node: np.ndarray, share: np.ndarray) -> np.ndarray:
-            return self.smoothed.kept_positive(shooting.between(solution, node, share))
+            return self.smoothed.within_limits(shooting.between(solution, node, share))
 
         weak = WeakForm(self.dataset, curve, errors, self.options.seed)
         return weak if np.isfinite(weak.X).all() else None

@@ -143,7 +143,11 @@ def _maximised(
         plain = True
     else:
         model = Trajectories(dataset, bounds, path, likelihood.absolute)
-        path, found, problem = estimate(model, likelihood, path, assumed.outliers)
+        fits = [estimate(model, likelihood, path, assumed.outliers)]
+        if fits[0].errors.outliers.any():
+            # Suspects were left out on a smoother's word, and have to pay their price afresh.
+            fits.append(estimate(model, likelihood, fits[0].solution))
+        path, found, problem = min(fits, key=lambda fit: fit.errors.score)
         outliers = found.outliers
         plain = found.price == 0
         shooting = Shooting(dataset, problem, path.solution.states)

@@ -35,7 +35,9 @@ HELD_OUT_SHARE = 0.1
 RUINOUS = 0.2
 MOST_SUSPECTS = 4  # of a state; in more readings than `SCREENED` one error does little harm
 SCREENED = 400
+WARY = 0.25  # the share of an outlier's price that is enough once something is known to be amiss
 TRIED = 2  # of the worst readings are left out in turn, as an error shows in its neighbours too
+WHOLES = (1, 100)  # at which a share or a percentage is complete
 TRACE = 1e-6  # of an amount's least positive reading: what stands for none of it
 
 
@@ -46,29 +48,33 @@ class Smoothed:
     splines: list[Spline]
     errors: Errors  # what the splines leave of the observations
     predicted: np.ndarray  # for each observation
-    least: np.ndarray  # of each state: a trace of an amount, and -inf for any other
+    limits: np.ndarray  # (2, states): just inside the values that only noise takes each beyond
     bracketed: np.ndarray  # whether each node lies between measurements of every state
 
     @property
     def amounts(self) -> np.ndarray:
         """Whether only noise takes each state below zero."""
-        return np.isfinite(self.least)
+        return np.isfinite(self.limits[0])
 
     def __call__(self, node: np.ndarray, share: np.ndarray | float = 0.0) -> np.ndarray:
-        return self.kept_positive(np.array([spline(node, share) for spline in self.splines]))
+        return self.within_limits(np.array([spline(node, share) for spline in self.splines]))
 
-    def kept_positive(self, states: np.ndarray) -> np.ndarray:
-        """States (states, points) with each amount kept where its root and logarithm exist."""
-        return np.maximum(states, self.least[:, None])
+    def within_limits(self, states: np.ndarray) -> np.ndarray:
+        """States (states, points) kept where the root and logarithm of what is left exist."""
+        return np.clip(states, *self.limits[:, :, None])
 
 
 def smooth(
-    dataset: RunDataset, likelihood: Likelihood, outliers: np.ndarray | None = None
+    dataset: RunDataset,
+    likelihood: Likelihood,
+    outliers: np.ndarray | None = None,
+    wary: bool = False,
 ) -> Smoothed:
     """Smooth every state, without the observations of the mask `outliers`.
 
     If no mask is given and the likelihood allows outliers, readings that would ruin a spline are
-    left out. They are only suspects: it takes a law to confirm them.
+    left out. They are only suspects: it takes a law to confirm them. A `wary` smoother needs less
+    evidence against a reading.
     """
     observations = dataset.observations
     runs = dataset.runs
@@ -76,30 +82,37 @@ def smooth(
     outliers = np.zeros(observations.count, bool) if outliers is None else outliers.copy()
     axes = axes_of(runs)
     fits = []
-    least = []
+    limits = []
     predicted = np.empty(observations.count)
     deviations = np.empty(observations.count)
     bracketed = np.ones(len(runs.t), bool)
     for state in range(dataset.observables):
         own = observations.observable == state
         smoother = _StateSmoother(dataset, state, likelihood, outliers[own], axes)
-        if screened and (suspects := smoother.suspects()).any():
+        if screened and (suspects := smoother.suspects(WARY if wary else 1.0)).any():
             outliers[own] = suspects
             smoother = _StateSmoother(dataset, state, likelihood, suspects, axes)
         fit = smoother.best()
         fits.append(fit)
         predicted[own] = fit.predicted
         deviations[own] = fit.errors.deviations
-        values = smoother.values
-        amount = is_amount(values, fit.errors.deviations.min())
-        least.append(TRACE * values[values > 0].min() if amount else -np.inf)
+        limits.append(_limits(smoother.values, fit.errors.deviations))
         bracketed &= _between(runs.run, smoother.nodes)
 
     noise = Noise(*np.hstack([fit.errors.noise for fit in fits]))
     kind = "mixed" if np.isfinite(noise.floor).any() else "constant"
     deviance = sum(fit.errors.deviance for fit in fits)
     errors = Errors(kind, noise, deviations, outliers, deviance, 0.0)
-    return Smoothed([fit.spline for fit in fits], errors, predicted, np.array(least), bracketed)
+    return Smoothed([fit.spline for fit in fits], errors, predicted, np.array(limits).T, bracketed)
+
+
+def _limits(values: np.ndarray, deviations: np.ndarray) -> tuple[float, float]:
+    """An amount stays above zero. A conversion, of which the rest is an amount, stays below all."""
+    if not is_amount(values, deviations.min()):
+        return -np.inf, np.inf
+    wholes = [whole for whole in WHOLES if is_amount(whole - values, deviations.max())]
+    whole = min((each for each in wholes if values.max() >= each), default=np.inf)
+    return TRACE * values[values > 0].min(), whole * (1 - TRACE)
 
 
 class _Fit(NamedTuple):
@@ -144,7 +157,7 @@ class _StateSmoother:
     def _plain(self) -> Spline:
         return self.fitter.fit(self.values, self.relative)
 
-    def suspects(self) -> np.ndarray:
+    def suspects(self, price_share: float) -> np.ndarray:
         """A mask of the observations without which the rest is far smoother.
 
         They are left out one by one, since each may mask the next.
@@ -158,6 +171,7 @@ class _StateSmoother:
         kept = np.arange(count)
         spline = self._plain
         least = spline.score
+        price = price_share * outlier_price(count)
         for number in range(1, 1 + min(MOST_SUSPECTS, int(MOST_SHARE * len(measured)))):
             misses = np.abs(spline.held_out) * self.relative[kept] * (kept < len(measured))
             # An error at a run's end shows in its miss, and one inside in its studentised miss.
@@ -168,7 +182,7 @@ class _StateSmoother:
                 break
             trials = [self._without(kept, place) for place in worst]
             spline, kept = min(trials, key=lambda trial: trial[0].score)
-            score = spline.score * count / len(kept) + number * outlier_price(count)
+            score = spline.score * count / len(kept) + number * price
             if score < least:
                 least = score
                 suspects[np.delete(measured, kept[kept < len(measured)])] = True

@@ -115,3 +115,13 @@ def test_substrate_inhibition_is_followed_along_its_curved_valley(noise):
     result = jaxsr.discover_ode(table, "t", experiment="run", formula=formula, certify=False)
     truth = {"mu": 0.8, "K": 1, "Ki": 6, "Y": 0.5}
     assert result.constants == pytest.approx(truth, rel=1e-3 + 60 * noise)
+
+
+def test_the_order_of_a_conversion_is_discovered_though_noise_takes_it_past_one():
+    t = np.tile(T, 2)
+    x = 1 - (np.repeat([1, 0.7], 30) - 0.2 * t).clip(0) ** 2
+    x += np.random.default_rng(0).normal(0, 0.005, 60)
+    table = {"run": np.repeat([0, 1], 30), "t": t, "x": x}
+    result = jaxsr.discover_ode(table, "t", experiment="run", certify=False)
+    inside = {"x": np.linspace(0, 0.99, 50)}
+    assert verdict({"x": "0.4*sqrt(1 - x)"}, result.equations, inside, ["x"])[0], result

@@ -5,6 +5,7 @@ import pytest
 
 import jaxsr
 from benchmarks.systems import solve, table_of, verdict
+from jaxsr.fit import trajectory
 
 
 def is_exactly(result, law, table):
@@ -105,3 +106,21 @@ def test_states_that_differ_in_scale_by_ten_decades():
 def test_bad_runs_get_one_line(table, keywords, cause):
     with pytest.raises(jaxsr.InputError, match=cause):
         jaxsr.discover_ode(table, **{"time": "t", "states": ["C"]} | keywords)
+
+
+@pytest.mark.parametrize("longest", [5, 1])
+def test_the_answer_is_the_best_system_that_holds_over_a_whole_run(monkeypatch, longest):
+    """As in chaos, where a system that fits between the samples can blow up from its start."""
+    integrate = trajectory.integrate
+
+    def failing(formula, *arguments, **keywords):
+        if formula.size > longest:
+            raise jaxsr.SimulationError("cannot integrate past time 1")
+        return integrate(formula, *arguments, **keywords)
+
+    monkeypatch.setattr(trajectory, "integrate", failing)
+    law = {"A": "-2*A/(1 + A)"}
+    table = table_of(law, [np.linspace(0, 6, 20)] * 2, [2, 6], noise=0.01)
+    result = jaxsr.discover_ode(table, "t", experiment="run", certify=False)
+    assert longest - 2 <= result.law.formula.size <= longest
+    assert result.mae < np.abs(table["A"] - table["A"].mean()).mean()
