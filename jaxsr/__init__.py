@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxsr.api import discover, discover_ode
     from jaxsr.batch.api import discover_batch
-    from jaxsr.errors import InputError, SimulationError
+    from jaxsr.errors import ExtrapolationWarning, InputError, SimulationError
     from jaxsr.estimator import SymbolicRegressor
     from jaxsr.result.result import Result
     from jaxsr.result.saving import load
     from jaxsr.settings import Settings
 
 __all__ = [
+    "ExtrapolationWarning",
     "InputError",
     "Result",
     "Settings",
@@ -27,6 +28,7 @@ __all__ = [
     "load",
 ]
 _HOMES = {
+    "ExtrapolationWarning": "errors",
     "InputError": "errors",
     "Result": "result.result",
     "Settings": "settings",

@@ -1,4 +1,4 @@
-"""The errors that bad input raises."""
+"""The errors that bad input raises, and the warning against extrapolation."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -10,6 +10,10 @@ class InputError(ValueError):
 
 class SimulationError(InputError):
     """A system that cannot be integrated over the times that were asked for."""
+
+
+class ExtrapolationWarning(UserWarning):
+    """A prediction or a simulation has left the range of the data that the law was fitted to."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

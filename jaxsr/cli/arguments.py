@@ -88,6 +88,7 @@ def _parser() -> argparse.ArgumentParser:
             "print a saved system's runs as CSV",
             "times, inputs and each run's first states",
         ),
+        ("profile", "print a constant's profile likelihood as CSV", "the table that was fitted"),
     ):
         add = command(name, purpose)
         add("model", type=Path, help="a file from --save")
@@ -95,6 +96,12 @@ def _parser() -> argparse.ArgumentParser:
         add("--sheet", help="of a workbook")
         add("--output", type=Path, metavar="FILE", help="write there instead")
         add("--json", action="store_true", help="give the columns as JSON")
+        if name == "profile":
+            add("--constant", required=True, metavar="NAME")
+            add("--sigma", type=_number_or_name, help="the number or column that the fit was given")
+        else:
+            add("--band", type=float, nargs="?", const=0.95, metavar="LEVEL", help="add it (0.95)")
+            add("--noise", action="store_true", help="a band that covers new measurements")
 
     add = command("train", "train the paper's VAE for other columns, operators or depth")
     add("output", type=Path, help="the file to write, for --space")
@@ -167,7 +174,7 @@ def _search_options(add: AddOption) -> None:
         nargs="?",
         const={},
         metavar="A=0:5,...",
-        help="the experiment in these ranges (the data's) that best separates the rivals",
+        help="the experiment in these ranges (the data's) that would tell the most",
     )
     add("--seed", type=int, metavar="N")
     add("--time-limit", type=float, metavar="SECONDS", help="of search, without compilation")

@@ -6,17 +6,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import jaxsr
 from jaxsr.cli.arguments import names_in
 from jaxsr.cli.output import check_distinct, check_output, write_table
 from jaxsr.cli.single import find_one
-from jaxsr.cli.terminal import show
+from jaxsr.cli.terminal import show, warnings_as_lines
 from jaxsr.demo import LAW, case_a
-from jaxsr.errors import InputError, unknown
+from jaxsr.errors import ExtrapolationWarning, InputError, unknown
+from jaxsr.inference.uncertainty import LEVEL
 from jaxsr.io.columns import Table, as_table
 from jaxsr.io.names import matches
 from jaxsr.io.selection import SHAPES
 from jaxsr.result import scopes, tables
+from jaxsr.result.bands import simulated_names
 
 
 def demo(**options: Any) -> int | None:
@@ -63,13 +67,25 @@ def predict(
     sheet: str | None = None,
     output: Path | None = None,
     json: bool = False,
+    band: float | None = None,
+    noise: bool = False,
 ) -> None:
     check_output(output, [model, file])
     result = jaxsr.load(model)
+    if result.dynamics and (band or noise):
+        raise InputError("a system's band is of its runs; use simulate")
     used = result.law.formula.columns
     table = tables.read(file, (list(result.symbols)[place] for place in used), sheet)
     names = [f"d{name}/dt" for name in result.targets] if result.dynamics else result.targets
-    values = dict(zip(names, result.predict(table).reshape(-1, len(names)).T, strict=True))
+
+    def named(values: Any) -> dict[str, np.ndarray]:
+        return dict(zip(names, values.reshape(-1, len(names)).T, strict=True))
+
+    with warnings_as_lines(ExtrapolationWarning):
+        values = named(result.predict(table))
+        if band is not None or noise:
+            edges = result.band(table, LEVEL if band is None else band, noise)
+            values |= _edge_columns(names, *map(named, edges))
     table = scopes.with_varied(
         table, result.law, result.law.formula.constants, [list(result.symbols)[k] for k in used]
     )
@@ -83,12 +99,33 @@ def simulate(
     sheet: str | None = None,
     output: Path | None = None,
     json: bool = False,
+    band: float | None = None,
+    noise: bool = False,
 ) -> None:
     check_output(output, [model, file])
     result = jaxsr.load(model)
-    timed = result.dynamics and not (result.dynamics.setup and result.dynamics.setup.steady)
-    table = tables.read(file, [result.dynamics.time] if result.dynamics and timed else [], sheet)
-    write_table(result.simulate_table(table), output, json)
+    table = tables.read(file, tables.leading(result.record), sheet)
+    with warnings_as_lines(ExtrapolationWarning):
+        runs = result.simulate_table(table)
+        if band is not None or noise:
+            edges = result.band(table, LEVEL if band is None else band, noise)
+            runs |= _edge_columns(simulated_names(runs, result.record), *edges)
+    write_table(runs, output, json)
+
+
+def profile(
+    model: Path,
+    file: Path,
+    constant: str,
+    sigma: float | str | None = None,
+    sheet: str | None = None,
+    output: Path | None = None,
+    json: bool = False,
+) -> None:
+    check_output(output, [model, file])
+    result = jaxsr.load(model)
+    table = tables.read(file, tables.leading(result.record), sheet)
+    write_table(result.profile(constant, table, sigma), output, json)
 
 
 def train(output: Path, operators: str = "+,-,*", **options: Any) -> None:
@@ -102,6 +139,12 @@ def train(output: Path, operators: str = "+,-,*", **options: Any) -> None:
     trained, figures = training.train(operators=chosen, **options)
     space.save(trained, output)
     show(f"Wrote {output}. It reconstructs {figures['exact']:.1%} of random trees exactly.")
+
+
+def _edge_columns(names: Sequence[str], low: Any, high: Any) -> dict[str, np.ndarray]:
+    """A band's two edges, given by name, as columns beside the values."""
+    edges = {"low": low, "high": high}
+    return {f"{name} {side}": edge[name] for name in names for side, edge in edges.items()}
 
 
 def _find(

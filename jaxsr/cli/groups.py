@@ -3,7 +3,6 @@
 import json as jsons
 import logging
 import os
-import warnings
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Executor
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ from typing import Any
 from jaxsr.batch.api import each_outcome, summary_row
 from jaxsr.batch.journal import CheckpointWarning, check_checkpoint
 from jaxsr.cli.output import as_csv
-from jaxsr.cli.terminal import FAILED, complain, show
+from jaxsr.cli.terminal import FAILED, show, warnings_as_lines
 from jaxsr.errors import InputError
 from jaxsr.io.columns import Table
 from jaxsr.result.result import Result
@@ -44,7 +43,7 @@ def find_each(
     rows: dict[int, Row] = {}
     errors = []
     try:
-        with _checkpoint_failures() as failures, _cluster(scheduler) as executor:
+        with warnings_as_lines(CheckpointWarning) as failures, _cluster(scheduler) as executor:
             for place, name, outcome in each_outcome(
                 table, target, group, shared, checkpoint, executor, None, progress, keywords
             ):
@@ -81,24 +80,6 @@ def _show_rows(by_place: dict[int, Row], in_json: bool) -> None:
             row["equation"] = "; ".join(f"({each})" for each in row["equation"].split("; "))
     headers = dict.fromkeys(header for row in rows for header in row)
     show(as_csv({header: [row.get(header) for row in rows] for header in headers}))
-
-
-@contextmanager
-def _checkpoint_failures() -> Iterator[list[str]]:
-    """Tell of a checkpoint that cannot be written in one line, as it happens, and list it."""
-    failures: list[str] = []
-    show_other = warnings.showwarning
-
-    def show_warning(message: Warning | str, *details: Any) -> None:
-        if isinstance(message, CheckpointWarning):
-            failures.append(str(message))
-            complain(str(message))
-        else:
-            show_other(message, *details)
-
-    with warnings.catch_warnings(action="always", category=CheckpointWarning):
-        warnings.showwarning = show_warning  # type: ignore[assignment]
-        yield failures
 
 
 @contextmanager

@@ -61,7 +61,7 @@ def _show_text(result: Result, suggest: Ranges | None, heading: str) -> None:
     show(f"{heading}{result}")
     if suggest is not None:
         plan = result.next_experiment(suggest)
-        show(f"\nNext experiment: {plan or 'none is needed, as there are no rivals.'}")
+        show(f"\nNext experiment: {plan or 'none, as there is no rival and no constant.'}")
 
 
 def _show_json(result: Result, suggest: Ranges | None) -> None:

@@ -2,6 +2,10 @@
 
 import os
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 from jaxsr.errors import InputError
 
@@ -26,3 +30,21 @@ def show(text: str) -> None:
 def complain(message: str) -> None:
     """One line on standard error."""
     print("jaxsr: " + " ".join(message.splitlines()), file=sys.stderr)
+
+
+@contextmanager
+def warnings_as_lines(category: type[Warning]) -> Iterator[list[str]]:
+    """Tell of each different warning of that kind in one line, as it happens, and list them."""
+    told: list[str] = []
+    show_other = warnings.showwarning
+
+    def show_warning(message: Warning | str, *details: Any) -> None:
+        if not isinstance(message, category):
+            show_other(message, *details)
+        elif str(message) not in told:
+            told.append(str(message))
+            complain(str(message))
+
+    with warnings.catch_warnings(action="always", category=category):
+        warnings.showwarning = show_warning  # type: ignore[assignment]
+        yield told

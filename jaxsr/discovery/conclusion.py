@@ -19,6 +19,11 @@ from jaxsr.discovery.templates import spare_names
 from jaxsr.expressions.postfix import Formula, join, of_trees
 from jaxsr.expressions.template import Template
 from jaxsr.fit.redundancy import merge_redundant
+from jaxsr.fit.refit import Refit, Refitted
+from jaxsr.inference.local_fit import LocalFit
+from jaxsr.inference.noise_doubt import widened
+from jaxsr.inference.optima import separate_optima
+from jaxsr.inference.profiles import with_profile_intervals
 from jaxsr.inference.rivals import rivals_among
 from jaxsr.inference.uncertainty import from_linear
 from jaxsr.models.likelihood import Errors, Likelihood
@@ -46,6 +51,10 @@ class Fitted(NamedTuple):
     predicted: np.ndarray
     errors: Errors
     linear: Linear
+    refit: Refit | None = None  # with which profiles are made, and other optima checked
+    near: np.ndarray | None = None  # (fits, constants): where other starts fitted about as well
+    penalty: float = 0.0  # as in `Refitted`
+    local: LocalFit | None = None  # which `conclude` makes of those, for the result to keep
 
 
 class Finalist(NamedTuple):
@@ -120,17 +129,50 @@ def conclude(
     absolute = selected.likelihood.absolute
     given = fitted.errors.kind == "given"
     bounds = np.hstack([group.bounds for group in fitted.groups])
+    uncertainty = from_linear(fitted.linear, fitted.formula.constants, bounds, absolute, given)
+    uncertainty = widened(
+        uncertainty,
+        fitted.linear,
+        selected.dataset,
+        selected.likelihood,
+        fitted.predicted,
+        fitted.errors,
+    )
     law = Law(
         formula=fitted.formula,
         names=[name for own in names for name in own],
         functions=_functions(fitted.groups),
         merged=merged,
-        uncertainty=from_linear(fitted.linear, fitted.formula.constants, bounds, absolute, given),
+        uncertainty=uncertainty,
         certificate=certificate,
+        bounds=bounds,
     )
+    if fitted.refit is not None:
+        best = Refitted(fitted.formula.constants, fitted.predicted, fitted.penalty)
+        local = LocalFit(
+            selected.dataset,
+            selected.likelihood,
+            fitted.errors,
+            best,
+            bounds,
+            uncertainty,
+            fitted.refit,
+        )
+        fitted = fitted._replace(local=local)
+        if selected.stopped != "interrupted":
+            law = _explored(law, local, fitted.near)
     quality = _quality(selected, fitted, observables)
     answer = Entry(fitted.formula, fitted.formula.size, quality.rss)
     return Conclusion(fitted, law, quality, partial(_alternatives, selected, answer, given))
+
+
+def _explored(law: Law, local: LocalFit, near: np.ndarray | None) -> Law:
+    """The law with what its linearisation cannot tell: skewed intervals, and other optima."""
+    law = law._replace(uncertainty=with_profile_intervals(local))
+    if near is None or near.shape[1] != len(law.names):
+        return law
+    is_system = local.dataset.runs is not None
+    return law._replace(optima=separate_optima(local, law.formula, near, swaps_matter=is_system))
 
 
 def _identifiable(
@@ -227,6 +269,7 @@ def _quality(selected: Selected, fitted: Fitted, observables: Sequence[str]) -> 
         size=np.ones(len(observables)),
         outliers=tuple(sorted(outliers)),
         misfit=selected.likelihood.misfit(selected.dataset, fitted.predicted, errors),
+        absolute=selected.likelihood.absolute,
     )
 
 

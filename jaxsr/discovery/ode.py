@@ -18,8 +18,10 @@ from jaxsr.discovery.units import of_constants
 from jaxsr.errors import SimulationError
 from jaxsr.expressions.postfix import Formula
 from jaxsr.fit.multistart import polish
+from jaxsr.fit.system_refit import refit_system
 from jaxsr.fit.trajectory import fit_answer, simulated
-from jaxsr.inference.noise_doubt import widened, with_estimated_weights
+from jaxsr.inference.local_fit import LocalFit
+from jaxsr.inference.noise_doubt import with_estimated_weights
 from jaxsr.io.experiments import Experiments
 from jaxsr.models.likelihood import Errors, Likelihood, likelihood_of
 from jaxsr.models.regression import Fitting
@@ -133,7 +135,9 @@ class SelectedSystem:
         self._states[answer.formula.constants.tobytes()] = answer.states
         predicted = self.dataset.observe(answer.states)
         linear = with_estimated_weights(answer.linear, self.likelihood, answer.errors)
-        return Fitted(groups, answer.formula, predicted, answer.errors, linear)
+        absolute = self.likelihood.absolute
+        refit = partial(refit_system, self.dataset, answer.formula, answer.states, absolute)
+        return Fitted(groups, answer.formula, predicted, answer.errors, linear, refit)
 
     def improved(self, fitted: Fitted, proved: Sequence[Equations], better: bool) -> Fitted:
         """A better basin of the weak form is a second start for the trajectories."""
@@ -193,19 +197,18 @@ def _result(table: Experiments, selected: SelectedSystem, options: Options, show
     fitted, law, quality, alternatives = conclude(
         selected, table.states, table.symbols.values(), options, show
     )
-    uncertainty = widened(
-        law.uncertainty,
-        fitted.linear,
-        selected.dataset,
-        selected.likelihood,
-        fitted.predicted,
-        fitted.errors,
-    )
-    law = law._replace(uncertainty=uncertainty)
     searched = len(selected.search.dataset.as_matrix()[0]) if selected.sampled else None
     states = selected.states_of(fitted.formula)
     return result_of(
-        table, selected.dataset, law, quality, alternatives(), states, fitted.errors, searched
+        table,
+        selected.dataset,
+        law,
+        quality,
+        alternatives(),
+        states,
+        fitted.errors,
+        searched,
+        fitted.local,
     )
 
 
@@ -218,6 +221,7 @@ def result_of(
     states: np.ndarray,
     errors: Errors | None = None,
     rows_searched: int | None = None,
+    local_fit: LocalFit | None = None,
 ) -> Result:
     """The result of a law whose integrated `states` at the nodes of `dataset` are known."""
     if units := table.units:
@@ -250,7 +254,8 @@ def result_of(
     if errors is not None:
         counted &= ~errors.outliers
     dynamics = _dynamics(table, states, counted)
-    return Result(source, law, quality, alternatives, dynamics, (table.dataset, table.names))
+    rows = table.dataset, table.names
+    return Result(source, law, quality, alternatives, dynamics, rows, local_fit)
 
 
 def _dynamics(table: Experiments, states: np.ndarray, counted: np.ndarray) -> Dynamics:
@@ -269,6 +274,7 @@ def _dynamics(table: Experiments, states: np.ndarray, counted: np.ndarray) -> Dy
     levels = table.dataset.conditions
     steady = (levels == levels[:, firsts[runs.run]]).all(axis=1)
     moving = lasts > firsts
+    known = [tuple(np.flatnonzero(start).tolist()) for start in np.isfinite(runs.known_starts)]
     return Dynamics(
         time=table.time,
         experiment=table.experiment,
@@ -276,6 +282,8 @@ def _dynamics(table: Experiments, states: np.ndarray, counted: np.ndarray) -> Dy
         conditions=tuple(name for name, same in zip(table.inputs, steady, strict=True) if same),
         duration=float(np.median((runs.t[lasts] - runs.t[firsts])[moving])),
         samples=int(np.median((lasts - firsts)[moving])) + 1,
-        runs=list(map(Validation, table.names, runs.t[firsts].tolist(), states[firsts], rmse)),
+        runs=list(
+            map(Validation, table.names, runs.t[firsts].tolist(), states[firsts], rmse, known)
+        ),
         input_readings=table.readings,
     )

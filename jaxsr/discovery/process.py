@@ -9,7 +9,7 @@ from jaxsr.certify.certificate import Certificate
 from jaxsr.discovery.conclusion import Equations, Finalist, Fitted, conclude
 from jaxsr.discovery.process_candidates import Candidate, Candidates
 from jaxsr.discovery.process_records import result_of
-from jaxsr.inference.noise_doubt import widened, with_estimated_weights
+from jaxsr.inference.noise_doubt import with_estimated_weights
 from jaxsr.inference.uncertainty import LEVEL, Uncertainty
 from jaxsr.io.processes import ProcessTable
 from jaxsr.models.parameters import Parameters
@@ -39,20 +39,12 @@ def run(
         selected = SelectedProcess(candidates, ranking)
         symbols = [*table.symbols.values(), *table.template.names]
         unproved = options._replace(proof_seconds=0.0)
-        fitted, law, quality, alternatives = conclude(
+        _, law, quality, alternatives = conclude(
             selected, table.observables, symbols, unproved, show
         )
         winner = ranking[0]
-        uncertainty = widened(
-            law.uncertainty,
-            fitted.linear,
-            table.dataset,
-            selected.likelihood,
-            fitted.predicted,
-            fitted.errors,
-        )
         law = law._replace(
-            uncertainty=_for_few_labels(uncertainty, winner.fit.parameters),
+            uncertainty=_for_few_labels(law.uncertainty, winner.fit.parameters),
             certificate=_certificate(winner),
         )
         return result_of(table, ranking, law, quality, alternatives())

@@ -18,8 +18,10 @@ from jaxsr.expressions.postfix import Formula, spell
 from jaxsr.expressions.printing import pretty
 from jaxsr.expressions.tabulation import tabulate
 from jaxsr.expressions.template import Template
+from jaxsr.fit.multistart import lowest_frequency
+from jaxsr.fit.refit import refit_table
 from jaxsr.inference.drift import drift
-from jaxsr.inference.noise_doubt import widened, with_estimated_weights
+from jaxsr.inference.noise_doubt import with_estimated_weights
 from jaxsr.io.selection import Selection
 from jaxsr.models.likelihood import LeastSquares, Likelihood, likelihood_of
 from jaxsr.models.linear import Linear
@@ -88,7 +90,7 @@ class SelectedLaw:
         self.data = data_of(table, bounds, options)
         self.dataset = table.dataset
         self.likelihood = _likelihood(table, options)
-        self.ranking, self.problem, self.errors, self.stopped = fit
+        self.ranking, self.problem, self.errors, self.stopped, self.near = fit
         self.evaluations = evaluations
         self.rows_searched: int | None = None
         self.winner: Sequence[Equations] = [_equations(table, bounds, self.ranking.formulas[0])]
@@ -97,6 +99,15 @@ class SelectedLaw:
     def score(self) -> float:
         predicted = self._predicted(self.winner[0].formula)
         return self.likelihood.misfit(self.dataset, predicted, self.errors) + self.ranking.costs[0]
+
+    def prefer_low_frequencies(self) -> None:
+        """Evenly spaced rows cannot tell a wave from its aliases, and a search finds any one."""
+        (equations,) = self.winner
+        constants = lowest_frequency(self.regression(0, equations))
+        if not np.array_equal(constants, equations.formula.constants):
+            bodies = [body._replace(constants=constants) for body in equations.bodies]
+            formula = equations.formula._replace(constants=constants)
+            self.winner = [equations._replace(formula=formula, bodies=bodies)]
 
     def drifting_counter(self) -> str | None:
         """A column that was left out as it counts rows, if the residuals clearly follow it."""
@@ -128,7 +139,8 @@ class SelectedLaw:
             self.dataset, predicted, leverage, self.errors.outliers, plain
         )
         linear = with_estimated_weights(self._linear(equations), self.likelihood, errors)
-        return Fitted(groups, equations.formula, predicted, errors, linear)
+        refit = partial(refit_table, self.dataset, equations.formula, self.data.absolute)
+        return Fitted(groups, equations.formula, predicted, errors, linear, refit, self.near)
 
     def improved(self, fitted: Fitted, proved: Sequence[Equations], better: bool) -> Fitted:
         same = np.array_equal(proved[0].formula.constants, fitted.formula.constants)
@@ -161,9 +173,8 @@ class SelectedLaw:
             equations.formula, equations.bounds, self.dataset, problem, self.data.absolute
         )
         measured = (self.dataset.observations.censored == MEASURED)[problem.weights > 0]
-        target = regression.weights * regression.y
-        residuals = regression.weights * regression.predicted() - target
-        return Linear(regression.jacobian(), residuals[measured], target)
+        linear = regression.linearised()
+        return linear._replace(residuals=linear.residuals[measured])
 
 
 def _result(
@@ -172,16 +183,6 @@ def _result(
     table = selected.table
     fitted, law, quality, alternatives = conclude(
         selected, [table.target], table.symbols.values(), options, show
-    )
-    law = law._replace(
-        uncertainty=widened(
-            law.uncertainty,
-            fitted.linear,
-            selected.dataset,
-            selected.likelihood,
-            fitted.predicted,
-            fitted.errors,
-        )
     )
     if table.units:
         columns = [table.units[name] for name in table.symbols]
@@ -201,7 +202,7 @@ def _result(
         notes=table.notes + notes,
         units=table.unit_texts,
     )
-    return Result(source, law, quality, alternatives, rows=(table.X, table.y[None]))
+    return Result(source, law, quality, alternatives, None, (table.X, table.y[None]), fitted.local)
 
 
 def _likelihood(table: Selection, options: Options) -> Likelihood:
@@ -226,6 +227,7 @@ def _selected(table: Selection, bounds: Bounds, options: Options, search: Search
 
     fit = table_fit.select(search, table.dataset, _likelihood(table, options), whole)
     selected = SelectedLaw(table, bounds, options, fit, search.evaluations)
+    selected.prefer_low_frequencies()
     if search.rows_searched < len(search.data.y):
         selected.rows_searched = search.rows_searched
     return selected

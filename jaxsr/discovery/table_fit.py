@@ -12,7 +12,7 @@ import numpy as np
 from jaxsr.data.dataset import Dataset
 from jaxsr.expressions.postfix import Formula
 from jaxsr.fit.estimate import Estimate, estimate
-from jaxsr.fit.multistart import fit_globally, polish
+from jaxsr.fit.multistart import multistart, polish
 from jaxsr.models.algebraic import Algebraic, Curve
 from jaxsr.models.blocks import SEARCH_ROWS
 from jaxsr.models.likelihood import Errors, LeastSquares, Likelihood
@@ -40,6 +40,7 @@ class TableFit(NamedTuple):
     problem: LeastSquares  # with weights of 1 for constant noise, else of 1 / sigma or 1 / value
     errors: Errors
     stopped: str
+    near: np.ndarray | None = None  # a known formula's other fits that are about as good
 
 
 def select(search: Search, dataset: Dataset, likelihood: Likelihood, whole: Whole) -> TableFit:
@@ -133,6 +134,7 @@ def fit_given(
     """The global fit of a known formula, or None if no constants tried make it finite."""
     model = Algebraic(dataset, bounds, likelihood.absolute)
     stopped = "converged"
+    near = []
 
     def regression(problem: LeastSquares) -> Fitting:
         return regression_of(formula, bounds, dataset, problem, likelihood.absolute)
@@ -141,7 +143,10 @@ def fit_given(
         nonlocal stopped
         constants = formula.constants
         if len(constants):
-            constants, stopped = fit_globally(regression(problem), seed, time_limit=time_limit)
+            constants, stopped, others = multistart(
+                regression(problem), seed, time_limit=time_limit
+            )
+            near.append(others)
         start = model.at(formula._replace(constants=constants))
         finite = np.isfinite(start.predicted).all() and not np.isnan(constants).any()
         return [estimate(model, likelihood, start, suspects)] if finite else []
@@ -166,7 +171,7 @@ def fit_given(
     if len(found.constants):
         found = found._replace(constants=polish(regression(problem), found.constants[None]))
     ranking = Ranking([found], [0.0], [0.0], [0.0], problem.weights)
-    return TableFit(ranking, problem, best.errors, stopped)
+    return TableFit(ranking, problem, best.errors, stopped, np.vstack(near) if near else None)
 
 
 def regression_of(

@@ -51,6 +51,12 @@ class _Laws:
         """All the laws, with `formula` in place of one target's."""
         return join([*self.own[:target], self._moved(target, formula), *self.own[target + 1 :]])
 
+    def with_constants(self, target: int, constants: np.ndarray) -> np.ndarray:
+        """The constants of all the laws, with others for one target's."""
+        return np.hstack(
+            [constants if k == target else f.constants for k, f in enumerate(self.own)]
+        )
+
     def _moved(self, target: int, formula: Formula) -> Formula:
         places = self.places[target]
         tree = rewrite(formula.tree, lambda op, k, _: [(op, places[k])] if op == VARIABLE else None)
@@ -95,19 +101,36 @@ def _law(results: Sequence[Result], laws: _Laws, source: Source) -> Law:
             functions[unique] = of_trees(laws.with_other(k, body), [k])
 
     skipped = [each for each in certificates if each.status == "skipped"]
-    std, margin, correlations, determined = zip(*(r.law.uncertainty for r in results), strict=True)
     units = [unit for result in results for unit in result.law.units or ()]
     return Law(
         formula=join(laws.own),
         names=names,
         functions=functions,
         merged={name: value for result in results for name, value in result.law.merged.items()},
-        uncertainty=Uncertainty(
-            np.hstack(std), np.hstack(margin), block_diag(*correlations), np.hstack(determined)
-        ),
+        uncertainty=_uncertainty([result.law.uncertainty for result in results]),
         certificate=skipped[0] if skipped else combined([(each, 1.0) for each in certificates]),
         units=None if results[0].law.units is None else units,
         findings=tuple(finding for result in results for finding in result.law.findings),
+        optima=tuple(
+            optimum._replace(constants=laws.with_constants(k, optimum.constants))
+            for k, result in enumerate(results)
+            for optimum in result.law.optima
+        ),
+    )
+
+
+def _uncertainty(parts: list[Uncertainty]) -> Uncertainty:
+    """The targets' errors are independent. Bands take the fewest degrees of freedom among them."""
+    limits = [np.full((len(e.std), 2), np.nan) if e.limits is None else e.limits for e in parts]
+    return Uncertainty(
+        std=np.hstack([each.std for each in parts]),
+        margin=np.hstack([each.margin for each in parts]),
+        correlations=block_diag(*(each.correlations for each in parts)),
+        determined=np.hstack([each.determined for each in parts]),
+        root=block_diag(*(each.spread for each in parts)),
+        flat=block_diag(*(each.flat_directions for each in parts)),
+        freedom=min(each.degrees for each in parts),
+        limits=np.vstack(limits),
     )
 
 
@@ -122,6 +145,7 @@ def _quality(parts: list[Quality]) -> Quality:
         size=np.hstack([each.size for each in parts]),
         outliers=tuple(sorted(outlier for each in parts for outlier in each.outliers)),
         misfit=sum(each.misfit for each in parts),
+        absolute=parts[0].absolute,
     )
 
 

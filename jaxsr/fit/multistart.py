@@ -7,6 +7,7 @@ constants and guess only some anew, which finds a model's peaks or periods one a
 from collections.abc import Callable, Iterable
 from functools import partial
 from time import monotonic
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,7 +31,15 @@ DISTINCT = 0.01  # of the loss: fits closer than this are taken for one optimum
 POLISH_WORK = 1e6  # iterations times rows
 MOST_TIE = 0.005  # of the loss; half the gap that a proof allows
 NEAR_TIE = 1.1  # times the loss, within which a screening fit may yet tie when it is polished
+NEAR = 12.0  # in chi-squared: twice what a second optimum may lose and still be reported
+ROUGHLY_EXACT = 1e7  # times an exact fit's residuals, which a screening fit stops short of
 FALSE_ALARM = 1e-3  # about how often a periodogram's peak may win by fitting the noise
+
+
+class GlobalFit(NamedTuple):
+    constants: np.ndarray  # the best found; NaN if the formula was finite at none
+    stopped: str
+    near: np.ndarray  # (fits, constants): the rough fits that are about as good, the best first
 
 
 def fit_globally(
@@ -39,20 +48,32 @@ def fit_globally(
     generations: int = MOST_GENERATIONS,
     time_limit: float | None = None,
 ) -> tuple[np.ndarray, str]:
-    """The best constants found (NaN if the formula was finite at none), and why it stopped."""
+    """The best constants that `multistart` finds, and why it stopped."""
+    return multistart(fitting, seed, generations, time_limit)[:2]
+
+
+def multistart(
+    fitting: Fitting,
+    seed: int,
+    generations: int = MOST_GENERATIONS,
+    time_limit: float | None = None,
+) -> GlobalFit:
+    """Generations of local fits, until they stop gaining."""
     rng = np.random.default_rng(seed)
     fitter = _screening_fitter(fitting, seed)
     elite = Fits(fitting.formula.constants[None], np.array([np.inf]))
     patience = len(fitting.formula.constants) ** 2 // 3 + 1
     exact = fitting.tolerance / 100**fitting.power
     deadline = monotonic() + (time_limit or np.inf)
+    seen = [elite]
     stalled = 0
     stopped = "converged"
     with spread() as mapper:
         try:
             for generation in range(generations):
                 before = elite.losses[0]
-                elite = _next_generation(fitter, elite, generation > 1, rng, mapper)
+                seen.append(_next_generation(fitter, elite, generation > 1, rng, mapper))
+                elite = _distinct(seen[-1])
                 gained = elite.losses[0] < (1 - LEAST_GAIN) * before and before > exact
                 stalled = 0 if gained else stalled + 1
                 # A formula that was finite nowhere so far gets more tries.
@@ -66,10 +87,14 @@ def fit_globally(
                 raise
             stopped = "interrupted"
     best = polish(fitting, elite.constants[: ELITE if len(fitting.y) <= SEARCH_ROWS else 2])
-    if np.isnan(best).any() or stopped == "interrupted":
-        return best, stopped
-    best = _strongest_frequency(fitting.at(best), seed)
-    return lowest_frequency(fitting.at(best)), stopped
+    if not np.isnan(best).any() and stopped != "interrupted":
+        best = lowest_frequency(fitting.at(_strongest_frequency(fitting.at(best), seed)))
+    fits = Fits.joined(seen)
+    rough = exact * ROUGHLY_EXACT**fitting.power
+    near = np.flatnonzero(
+        fits.losses < (NEAR_TIE + NEAR / len(fitting.y)) * elite.losses[0] + rough
+    )
+    return GlobalFit(best, stopped, fits.constants[near[np.argsort(fits.losses[near])]])
 
 
 def polish(fitting: Fitting, starts: np.ndarray) -> np.ndarray:
@@ -164,7 +189,7 @@ def _next_generation(
     rng: np.random.Generator,
     mapper: Callable[..., Iterable[Fits]],
 ) -> Fits:
-    """The elite after one more generation, whose starts may `inherit` some of its constants."""
+    """One more generation's fits, whose starts may `inherit` some of the elite's constants."""
     shape = LANES, STARTS
     count = len(elite.losses)
     base = elite.constants[(count * rng.uniform(size=shape) ** 2).astype(int)]
@@ -176,7 +201,7 @@ def _next_generation(
     scatter = rng.choice(SCATTERS, shape)
     seeds = rng.integers(2**32, size=LANES)
     run = partial(fitter.from_guesses, effort=SCREENING, goal=elite.losses[0])
-    return _distinct(Fits.joined(list(mapper(run, base, keep, scatter, seeds))))
+    return Fits.joined(list(mapper(run, base, keep, scatter, seeds)))
 
 
 def _distinct(fits: Fits) -> Fits:

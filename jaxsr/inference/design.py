@@ -1,7 +1,8 @@
-"""The experiment that best tells rival laws apart.
+"""The experiment that best tells rival laws apart, or that best pins down a lone law's constants.
 
 Two laws are separated by the chi-squared that one's prediction leaves the other, after the noise
-and both laws' freedom to refit their constants are allowed for (Buzzi-Ferraris' criterion).
+and both laws' freedom to refit their constants are allowed for (Buzzi-Ferraris' criterion). For one
+law the experiment shrinks the determinant of its constants' covariance most (it is D-optimal).
 """
 
 from collections.abc import Callable, Sequence
@@ -33,7 +34,7 @@ class Hypothesis(NamedTuple):
 
     formula: Formula
     delta: float  # how much worse it scores than the best, on the scale of chi-squared
-    covariance: np.ndarray  # of its constants
+    root: np.ndarray  # a square root of its constants' covariance, as (constants, directions)
 
 
 class RunLimits(NamedTuple):
@@ -49,13 +50,15 @@ class RunLimits(NamedTuple):
 
 class RowDesign(NamedTuple):
     values: np.ndarray  # (columns,)
-    separations: list[float]  # the expected chi-squared between the first law and each other
+    # The expected chi-squared between the first law and each other. For a lone law, the share of
+    # each constant's standard error that is expected to remain.
+    gains: list[float]
 
 
 class RunDesign(NamedTuple):
     start: np.ndarray  # (states,)
     inputs: np.ndarray  # (inputs, samples), each held until the next sample
-    separations: list[float]
+    gains: list[float]
 
 
 class _Forecast(NamedTuple):
@@ -64,6 +67,11 @@ class _Forecast(NamedTuple):
     values: np.ndarray  # (trials, measurements)
     by_constants: np.ndarray  # their sensitivities, as (trials, measurements, constants)
     by_start: np.ndarray  # (trials, measurements, states)
+
+
+class _Scores(NamedTuple):
+    merits: np.ndarray  # (trials,), from 0; NaN where a law is not defined
+    gains: np.ndarray  # (figures, trials), as a design reports them
 
 
 def best_row(laws: Sequence[Hypothesis], box: np.ndarray, noise: Noise) -> RowDesign:
@@ -75,11 +83,11 @@ def best_row(laws: Sequence[Hypothesis], box: np.ndarray, noise: Noise) -> RowDe
         jacobian = np.stack([tree.jacobian(rows.T, len(rows)).T for tree in trees], axis=1)
         return _Forecast(values, jacobian, np.zeros((*values.shape, 0)))
 
-    def separations(rows: np.ndarray) -> np.ndarray:
+    def score(rows: np.ndarray) -> _Scores:
         forecasts = [forecast(law, rows) for law in laws]
-        return _separations(laws, forecasts, noise.at(forecasts[0].values))
+        return _scores(laws, forecasts, noise.at(forecasts[0].values))
 
-    return RowDesign(*_maximise(separations, laws, box, ROW_TRIALS))
+    return RowDesign(*_maximise(score, box, ROW_TRIALS))
 
 
 def best_run(
@@ -109,16 +117,46 @@ def best_run(
         layers = np.reshape(runs, (len(trials), (intervals + 1) * states, -1))
         return _Forecast(layers[..., 0], layers[..., 1 + states :], layers[..., 1 : 1 + states])
 
-    def separations(trials: np.ndarray) -> np.ndarray:
+    def score(trials: np.ndarray) -> _Scores:
         forecasts = [forecast(law, trials) for law in laws]
         by_state = forecasts[0].values.reshape(len(trials), -1, states)
         sigma = noise.at(by_state).reshape(len(trials), -1)
         # Each planned time stands for several samples, whose mean has less noise.
-        return _separations(laws, forecasts, sigma * np.sqrt((intervals + 1) / limits.samples))
+        return _scores(laws, forecasts, sigma * np.sqrt((intervals + 1) / limits.samples))
 
     box = np.vstack([limits.starts, np.repeat(limits.inputs, levels, axis=0)])
-    best, gains = _maximise(separations, laws, box, RUN_TRIALS)
+    best, gains = _maximise(score, box, RUN_TRIALS)
     return RunDesign(best[:states], profiles(best, limits.samples - 1), gains)
+
+
+def _scores(
+    laws: Sequence[Hypothesis], forecasts: Sequence[_Forecast], sigma: np.ndarray
+) -> _Scores:
+    """A pair of laws weighs by the geometric mean of their likelihoods.
+
+    Logarithms keep one large separation from making up for a pair that stays tied.
+    """
+    if len(laws) == 1:
+        return _narrowing(laws[0], forecasts[0], sigma)
+    weights = np.array([np.exp(-(a.delta + b.delta) / 4) for a, b in combinations(laws, 2)])
+    separations = _separations(laws, forecasts, sigma)
+    return _Scores(weights @ np.log1p(separations), separations[: len(laws) - 1])
+
+
+def _narrowing(law: Hypothesis, forecast: _Forecast, sigma: np.ndarray) -> _Scores:
+    """The logarithm of the factor by which the constants' confidence region shrinks."""
+    count = law.root.shape[1]
+    freedom = _freedom(law, forecast, sigma)
+    unknowns = freedom.shape[2]
+    prior = np.broadcast_to(np.eye(unknowns), (len(freedom), unknowns, unknowns))
+    # With the start's columns first, the triangle's last block is what remains for the constants.
+    stacked = np.hstack([np.roll(freedom, -count, axis=2), prior])
+    precision = np.linalg.qr(stacked, mode="r")[:, -count:, -count:]
+    merits = np.log(np.abs(np.diagonal(precision, axis1=1, axis2=2))).sum(axis=1)
+    merits[~np.isfinite(forecast.values).all(axis=1)] = np.nan
+    before = np.linalg.norm(law.root, axis=1)
+    after = np.linalg.norm(law.root @ np.linalg.inv(precision), axis=2)
+    return _Scores(np.maximum(merits, 0), np.where(before > 0, after / before, 1).T)
 
 
 def _separations(
@@ -138,37 +176,25 @@ def _separations(
 
 def _freedom(law: Hypothesis, forecast: _Forecast, sigma: np.ndarray) -> np.ndarray:
     """A square root of the covariance of a law's forecast, in units of the noise."""
-    std = np.sqrt(np.diag(law.covariance)) + 1e-150
-    variances, axes = np.linalg.eigh(law.covariance / std / std[:, None])
-    root = std[:, None] * axes * np.sqrt(np.maximum(variances, 0))
     # The start of the new run will be fitted too, so a difference that it can absorb is none.
     start_noise = sigma[:, None, : forecast.by_start.shape[2]]
-    parts = [forecast.by_constants @ root, forecast.by_start * START_FREEDOM * start_noise]
+    parts = [forecast.by_constants @ law.root, forecast.by_start * START_FREEDOM * start_noise]
     return np.nan_to_num(np.concatenate(parts, axis=2) / sigma[:, :, None], posinf=0, neginf=0)
 
 
 def _maximise(
-    separations: Callable[[np.ndarray], np.ndarray],
-    laws: Sequence[Hypothesis],
-    box: np.ndarray,
-    count: int,
+    score: Callable[[np.ndarray], _Scores], box: np.ndarray, count: int
 ) -> tuple[np.ndarray, list[float]]:
-    """The best trial of a random search, and its separations of the first law from the others.
-
-    A pair of laws weighs by the geometric mean of their likelihoods. Logarithms keep one large
-    separation from making up for a pair that stays tied.
-    """
+    """The best trial of a random search, and its gains."""
     rng = np.random.default_rng(0)
-    weights = np.array([np.exp(-(a.delta + b.delta) / 4) for a, b in combinations(laws, 2)])
     best = box[:, 0]
     best_merit = -np.inf
-    best_gains = np.zeros(len(weights))
+    best_gains = np.zeros(0)
     for kept in KEPT_SHARES:
         with np.errstate(all="ignore"):
             trials = _draw(rng, box, count)
             trials = np.where(rng.uniform(size=trials.shape) < kept, best, trials)
-            gains = separations(trials)
-            merits = weights @ np.log1p(gains)
+            merits, gains = score(trials)
         merits[~np.isfinite(merits)] = -np.inf
         top = np.argmax(merits)
         if merits[top] > best_merit:
@@ -176,8 +202,8 @@ def _maximise(
             best_merit = merits[top]
             best_gains = gains[:, top]
     if best_merit < 0:
-        raise SimulationError("some rival is undefined everywhere in those ranges")
-    return best, best_gains[: len(laws) - 1].tolist()
+        raise SimulationError("the law or some rival is undefined everywhere in those ranges")
+    return best, best_gains.tolist()
 
 
 def _draw(rng: np.random.Generator, box: np.ndarray, count: int) -> np.ndarray:

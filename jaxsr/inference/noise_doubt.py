@@ -41,10 +41,10 @@ def widened(
     if not (kept_plain and len(linear.jacobian) and count <= DECISIVE):
         return uncertainty
     kept = ~errors.outliers
-    unit, norms = unit_rows(linear.jacobian[:, : kept.sum()])
+    unit, norms = unit_rows(linear.jacobian)
     influence = np.linalg.pinv(unit.T)
     leverage = np.zeros(count)
-    leverage[kept] = np.sum(unit * influence, axis=0)
+    leverage[kept] = np.sum(unit * influence, axis=0)[: kept.sum()]
     plain, other = (
         likelihood.errors(dataset, predicted, leverage, errors.outliers, is_plain)
         for is_plain in (True, False)
@@ -52,6 +52,13 @@ def widened(
     if other.deviance >= plain.deviance:
         return uncertainty
     ratios = np.where(observations.censored == MEASURED, other.deviations / plain.deviations, 1)
+    ratios = np.pad(ratios[kept], (0, unit.shape[1] - kept.sum()), constant_values=1)
     spread = np.linalg.norm(influence, axis=1)
-    factors = np.linalg.norm(influence * ratios[kept], axis=1) / np.where(norms > 0, spread, 1)
-    return uncertainty._replace(margin=uncertainty.margin * np.fmax(factors, 1))
+    factors = np.linalg.norm(influence * ratios, axis=1) / np.where(norms > 0, spread, 1)
+
+    # The bands take the sandwich too, which is right under either noise.
+    moves = uncertainty.spread.T @ linear.jacobian
+    level = np.linalg.norm(moves, axis=1, keepdims=True)
+    meat = (moves / np.where(level > 0, level, 1) * ratios).T
+    root = uncertainty.spread @ np.linalg.qr(np.pad(meat, ((0, len(moves)), (0, 0))), mode="r").T
+    return uncertainty._replace(margin=uncertainty.margin * np.fmax(factors, 1), root=root)

@@ -19,12 +19,77 @@ class Uncertainty(NamedTuple):
     margin: np.ndarray  # half the 95% interval
     correlations: np.ndarray
     determined: np.ndarray
+    # These two are (constants, constants), and each column is a move of the constants.
+    root: np.ndarray | None = None  # a square root of the covariance across the flat directions,
+    flat: np.ndarray | None = None  # and those directions, along which the fit stays the same
+    freedom: float | None = None  # of the noise's estimate; infinite if the noise is given
+    limits: np.ndarray | None = None  # (constants, 2): profile intervals; NaN where none is needed
 
     @property
     def covariance(self) -> np.ndarray:
         """With zeros for a constant that the fit does not depend on."""
         std = np.where(np.isfinite(self.std), self.std, 0)
         return np.nan_to_num(self.correlations) * std * std[:, None]
+
+    @property
+    def spread(self) -> np.ndarray:
+        """`root`, or for a result that was saved without it, that of the covariance."""
+        return square_root(self.covariance) if self.root is None else self.root
+
+    @property
+    def flat_directions(self) -> np.ndarray:
+        """`flat`, or without it, each constant that has an infinite error."""
+        return np.diag(1.0 * np.isinf(self.std)) if self.flat is None else self.flat
+
+    @property
+    def degrees(self) -> float:
+        """`freedom`, or for a result that was saved without it, what its intervals imply."""
+        from scipy.special import stdtridf
+
+        if self.freedom is not None:
+            return self.freedom
+        usable = (self.std > 0) & np.isfinite(self.std)
+        ratio = np.min(self.margin[usable] / self.std[usable], initial=np.inf)
+        normal = _quantile(np.inf, LEVEL)
+        return stdtridf((1 + LEVEL) / 2, ratio) if 1.0001 * normal < ratio < np.inf else np.inf
+
+    @property
+    def heights(self) -> np.ndarray:
+        """For each constant, how many standard errors make half its interval."""
+        usable = (self.std > 0) & np.isfinite(self.std)
+        usual = np.full(len(self.std), self.quantile())
+        return np.divide(self.margin, self.std, out=usual, where=usable)
+
+    def quantile(self, level: float = LEVEL) -> float:
+        """How many standard errors make half an interval of that level."""
+        return _quantile(self.degrees, level)
+
+    def intervals(self, constants: np.ndarray) -> np.ndarray:
+        """The 95% intervals as (constants, 2), by the profile where the linear one misleads."""
+        linear = constants[:, None] + np.outer(self.margin, [-1, 1])
+        if self.limits is None:
+            return linear
+        return np.where(np.isnan(self.limits), linear, self.limits)
+
+    def trend(self, place: int) -> np.ndarray:
+        """How far the best value of each constant moves, as that one moves by 1."""
+        moves = self.flat_directions if np.isinf(self.std[place]) else self.spread
+        with np.errstate(all="ignore"):
+            return np.nan_to_num(moves @ moves[place] / (moves[place] @ moves[place]))
+
+
+class Optimum(NamedTuple):
+    """Other constants of the same formula, at a separate optimum that fits about as well."""
+
+    constants: np.ndarray
+    delta: float  # how much worse it fits than the answer, on the scale of chi-squared
+
+
+def square_root(covariance: np.ndarray) -> np.ndarray:
+    """A matrix whose product with its transpose is the covariance."""
+    std = np.sqrt(np.diag(covariance)) + 1e-150
+    variances, axes = np.linalg.eigh(covariance / std / std[:, None])
+    return std[:, None] * axes * np.sqrt(np.maximum(variances, 0))
 
 
 def uncertainty(fitting: Fitting, known: bool) -> Uncertainty:
@@ -48,34 +113,46 @@ def from_linear(
     blind = np.linalg.norm(axes[~seen], axis=0) > BLIND
     inverse = (axes[seen].T / singular[seen] ** 2) @ axes[seen]
 
-    freedom = max(len(linear.residuals) - linear.others - seen.sum(), 0)
+    spare = max(len(linear.residuals) - linear.others - seen.sum(), 0)
+    freedom = np.inf if known and not absolute else float(spare)
+    factor = _quantile(freedom, LEVEL)
     with np.errstate(all="ignore"):
-        level, factor = _noise_and_quantile(linear.residuals, freedom, absolute, known)
+        level = noise_level(linear.residuals, freedom, absolute)
         spread = np.sqrt(np.diag(inverse))
         std = np.nan_to_num(level * spread / norms, nan=np.inf, posinf=np.inf)
         std[blind] = np.inf
         correlations = np.where(blind | blind[:, None], np.nan, inverse / spread / spread[:, None])
         # An interval round zero still determines a constant if its term is small all over it.
         slight = SLIGHT * np.linalg.norm(linear.target) / norms
+        moves = axes.T * (free / np.where(norms > 0, norms, 1))[:, None]
+        seen &= np.isfinite(level)
+        root = np.nan_to_num(np.where(seen, moves * level / singular, 0))
     std[~free] = 0
     determined = np.isfinite(std) & (factor * std <= np.maximum(np.abs(constants), slight))
-    return Uncertainty(std, factor * std, np.clip(correlations, -1, 1), determined)
+    # Rounding leaves a trace of the other constants in a flat direction.
+    flat = np.nan_to_num(np.where(~seen & (np.abs(axes.T) > BLIND**2), moves, 0))
+    flat[np.isfinite(std)] = 0
+    correlations = np.clip(correlations, -1, 1)
+    return Uncertainty(std, factor * std, correlations, determined, root, flat, freedom)
 
 
-def _noise_and_quantile(
-    residuals: np.ndarray, freedom: int, absolute: bool, known: bool
-) -> tuple[float, float]:
-    """The weighted noise's level, and how many standard errors make half an interval."""
+def noise_level(residuals: np.ndarray, freedom: float, absolute: bool) -> float:
+    """Of weighted residuals, as a standard error takes it. With infinite freedom it is known."""
+    if freedom == np.inf:
+        return 1.0
+    if not freedom:
+        return np.inf
+    if absolute:
+        return _median_error(residuals, round(freedom))
+    return float(np.sqrt(residuals @ residuals / freedom))
+
+
+def _quantile(freedom: float, level: float) -> float:
     from scipy.special import ndtri, stdtrit
 
-    quantile = (1 + LEVEL) / 2
-    if known and not absolute:
-        return 1.0, ndtri(quantile)
-    if not freedom:
-        return np.inf, 1.0
-    if absolute:
-        return _median_error(residuals, freedom), stdtrit(freedom, quantile)
-    return np.sqrt(residuals @ residuals / freedom), stdtrit(freedom, quantile)
+    if freedom == np.inf:
+        return float(ndtri((1 + level) / 2))
+    return float(stdtrit(freedom, (1 + level) / 2)) if freedom else 1.0
 
 
 def _median_error(residuals: np.ndarray, freedom: int) -> float:

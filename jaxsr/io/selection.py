@@ -92,11 +92,10 @@ def select(
     if isinstance(sigma, str):
         sigma = sigma if sigma in NOISES else find(sigma, [*NOISES, *columns])
     if sigma is not None and not (isinstance(sigma, str) and sigma in NOISES):
-        sigma = np.full(rows, sigma) if isinstance(sigma, Real) else sigma
-        name, sigma_cells = _column(sigma, "sigma", columns, rows)
+        name, sigma = row_deviations(sigma, columns)
         if name == target:
             raise InputError(f"column {name!r} is the target, so it cannot be sigma")
-        sigma = roles[name] = numbers(name, sigma_cells)
+        roles[name] = sigma
     offered = _offered(columns, features, {*roles, *others})
     names = symbols([*offered, target] if target in columns else offered)
     template = None
@@ -154,6 +153,14 @@ def select(
             if np.isfinite(values[usable]).all()
         },
     )
+
+
+def row_deviations(sigma: object, columns: Table) -> tuple[str, np.ndarray]:
+    """Each row's standard deviation and a name for them, from a number, an array or a column."""
+    rows = len(next(iter(columns.values())))
+    given = np.full(rows, sigma) if isinstance(sigma, Real) else sigma
+    name, cells = _column(given, "sigma", columns, rows)
+    return name, numbers(name, cells)
 
 
 def _informative(

@@ -31,6 +31,7 @@ class Algebraic:
     dataset: Dataset
     bounds: np.ndarray  # (2, constants)
     absolute: bool = False
+    tolerance: float = TOLERANCE
 
     def at(self, formula: Formula) -> Curve:
         """A formula as it is, before any fit has given the rows a leverage."""
@@ -47,7 +48,7 @@ class Algebraic:
         for _ in range(MOST_ITERATIONS):
             linear = self._linearised(best, problem)
             best = best._replace(leverage=linear.leverage)
-            if not linear.along @ linear.along > TOLERANCE * linear.squares:
+            if not linear.along @ linear.along > self.tolerance * linear.squares:
                 break
             while damping < MOST_DAMPING:
                 constants = np.clip(best.formula.constants + linear.step(damping), *self.bounds)

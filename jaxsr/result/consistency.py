@@ -45,7 +45,15 @@ def _expected_shapes(record: Record) -> list[tuple[np.ndarray, tuple[int, ...]]]
     by_target = [record.quality.noise.level, record.quality.noise.floor, record.quality.size]
     runs = record.dynamics.runs if record.dynamics else []
     by_target += [run.rmse for run in runs]
+    by_constant += [optimum.constants for optimum in record.law.optima]
+    optional = [
+        (errors.root, (count, count)),
+        (errors.flat, (count, count)),
+        (errors.limits, (count, 2)),
+        (record.law.bounds, (2, count)),
+    ]
     return [
+        *((array, shape) for array, shape in optional if array is not None),
         (record.source.ranges, (len(record.source.symbols), 2)),
         (errors.correlations, (count, count)),
         *((array, (count,)) for array in by_constant),

@@ -1,17 +1,18 @@
 """The numbers behind a result's plots: the law as curves, and the measurements beside it."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxsr.data.dataset import RunDataset
 from jaxsr.data.signals import refined
-from jaxsr.errors import unknown
-from jaxsr.expressions.postfix import Formula
-from jaxsr.inference.uncertainty import Uncertainty
+from jaxsr.errors import SimulationError, unknown
+from jaxsr.inference.uncertainty import LEVEL
 from jaxsr.io.cells import measurements, numbers
 from jaxsr.io.experiments import select_runs
-from jaxsr.result import processes, tables
+from jaxsr.result import bands, processes, tables
 from jaxsr.result.records import Dynamics, Record, Source
 from jaxsr.result.simulating import System, integrate
 from jaxsr.settings import SIMULATION_STEPS
@@ -55,6 +56,7 @@ class Trajectory(NamedTuple):
     name: str
     t: np.ndarray
     states: np.ndarray  # (times, states)
+    margins: np.ndarray  # half their 95% band, from that start
     points: list[Points]  # for each state
     axis: str | None = None  # what `t` is, if the points are separate runs and no curve joins them
 
@@ -118,7 +120,7 @@ def section(record: Record, rows: TableRows | None, target: int) -> Section:
             places, moved, measured, fitted, _outliers(record, target, measured, fitted)
         )
     X = along(column, x)
-    margin = _margin(law, X, record.law.uncertainty)
+    margin = bands.of_rows(record, X, len(x), LEVEL)[:, target]
     return Section(
         headers[column] if headers else "", logarithmic, x, law(X, len(x)), margin, points
     )
@@ -148,7 +150,7 @@ def trajectories(record: Record, dynamics: Dynamics, rows: RunRows) -> list[Traj
             start = known.initial
         fine = np.union1d(t, np.linspace(began, t[-1], CURVE_POINTS))
         cubics = refined(t, runs.inputs[nodes], fine)
-        states = integrate(system, fine, cubics, np.zeros(1, int), start[None], SIMULATION_STEPS)
+        states, margins = _with_margins(record, partial(_course, system, fine, cubics, start))
         times = runs.t[row_nodes[own_rows]]
         points = []
         for state, values in enumerate(Y.T):
@@ -157,7 +159,7 @@ def trajectories(record: Record, dynamics: Dynamics, rows: RunRows) -> list[Traj
             fitted = states[np.searchsorted(fine, times[shown]), state]
             outlier = _outliers(record, state, measured, fitted)
             points.append(Points(times[shown], measured, measured, fitted, outlier))
-        found.append(Trajectory(names[run], fine, states, points))
+        found.append(Trajectory(names[run], fine, states, margins, points))
     return found
 
 
@@ -171,8 +173,13 @@ def process_curves(record: Record, rows: processes.ProcessRows) -> list[Trajecto
         name: str, part: processes.ProcessRows, x: np.ndarray, nodes: np.ndarray
     ) -> Trajectory:
         """`nodes` has each observation's place in the part, or -1."""
-        values = processes.simulated(record, process, part, SIMULATION_STEPS)
-        values = np.roll(values, -process.states, axis=1)
+
+        def course(constants: np.ndarray) -> np.ndarray:
+            moved = record.with_constants(constants)
+            values = processes.simulated(moved, processes.process_of(moved), part, SIMULATION_STEPS)
+            return np.roll(values, -process.states, axis=1)
+
+        values, margins = _with_margins(record, course)
         points = []
         for observable in range(len(setup.observables)):
             own = np.flatnonzero((nodes >= 0) & (observations.observable == observable))
@@ -181,7 +188,7 @@ def process_curves(record: Record, rows: processes.ProcessRows) -> list[Trajecto
             fitted = values[nodes[own], observable]
             outlier = _outliers(record, observable, measured, fitted)
             points.append(Points(x[nodes[own]], measured, measured, fitted, outlier))
-        return Trajectory(name, x, values, points)
+        return Trajectory(name, x, values, margins, points)
 
     if len(design.t) == design.runs:
         inputs = list(record.source.symbols)[process.states :]
@@ -208,13 +215,24 @@ def process_curves(record: Record, rows: processes.ProcessRows) -> list[Trajecto
     return found
 
 
-def _margin(law: Formula, X: np.ndarray, errors: Uncertainty) -> np.ndarray:
-    """Half the band of the law's value, to first order, at the constants' confidence level."""
-    usable = (errors.std > 0) & (errors.std < np.inf)
-    quantile = np.max(errors.margin[usable] / errors.std[usable], initial=0)
-    jacobian = law.jacobian(X, X.shape[1])
-    variance = np.einsum("ip,ij,jp->p", jacobian, errors.covariance, jacobian)
-    return quantile * np.sqrt(np.abs(variance))
+def _with_margins(
+    record: Record, course: Callable[[np.ndarray], np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Curves at the law's constants, and half their band."""
+    values = course(record.law.formula.constants)
+    try:
+        return values, bands.of_curves(record, course, LEVEL)
+    except SimulationError:
+        # Constants a little off may not hold over a run that the answer only just does.
+        return values, np.zeros_like(values)
+
+
+def _course(
+    system: System, t: np.ndarray, cubics: np.ndarray, start: np.ndarray, constants: np.ndarray
+) -> np.ndarray:
+    """One run's states under those constants."""
+    system = system._replace(formula=system.formula._replace(constants=constants))
+    return integrate(system, t, cubics, np.zeros(1, int), start[None], SIMULATION_STEPS)
 
 
 def _set_aside(record: Record, target: int) -> np.ndarray:

@@ -26,6 +26,14 @@ def describe(record: Record) -> dict[str, Any]:
         "constants": describe_constants(law),
         "correlations": {name: _named(law.names, row) for name, row in correlations},
         "merged": dict(law.merged),
+        "optima": [
+            {
+                "equations": equations(law.formula._replace(constants=optimum.constants), source),
+                "constants": _named(law.names, optimum.constants),
+                "delta": optimum.delta,
+            }
+            for optimum in law.optima
+        ],
         "rss": quality.rss,
         "mae": quality.mae,
         "noise": quality.kind,
@@ -53,14 +61,17 @@ def describe(record: Record) -> dict[str, Any]:
 def describe_constants(law: Law) -> dict[str, dict[str, Any]]:
     """Each constant's value, standard error and 95% interval; its unit if the columns have any."""
     errors = law.uncertainty
+    intervals = errors.intervals(law.formula.constants)
     constants = {}
     for k, (name, value) in enumerate(zip(law.names, law.formula.constants.tolist(), strict=True)):
         constants[name] = {
             "value": value,
             "std": _finite(errors.std[k]),
-            "interval": [_finite(value - errors.margin[k]), _finite(value + errors.margin[k])],
+            "interval": list(map(_finite, intervals[k])),
             "determined": bool(errors.determined[k]),
         }
+        if errors.limits is not None and not np.isnan(errors.limits[k]).any():
+            constants[name]["profiled"] = True
         if law.units is not None:
             constants[name]["unit"] = law.units[k]
     return constants

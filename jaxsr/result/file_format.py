@@ -17,7 +17,7 @@ from jaxsr.data.noise import Noise
 from jaxsr.errors import InputError
 from jaxsr.expressions.operators import CODE, OPERATORS
 from jaxsr.expressions.postfix import Formula, nodes_of, pack
-from jaxsr.inference.uncertainty import Uncertainty
+from jaxsr.inference.uncertainty import Optimum, Uncertainty
 from jaxsr.result import records
 from jaxsr.result.consistency import check
 from jaxsr.result.records import Record
@@ -61,7 +61,10 @@ LAYOUT: dict[type, dict[str, str]] = {
         "random": "random",
         "units": "units",
         "findings": "findings",
+        "optima": "optima",
+        "bounds": "bounds",
     },
+    Optimum: {"constants": "constants", "delta": "delta"},
     records.Finding: {"kind": "kind", "message": "message"},
     records.Scatter: {
         "column": "column",
@@ -74,6 +77,10 @@ LAYOUT: dict[type, dict[str, str]] = {
         "margin": "margin",
         "correlations": "correlations",
         "determined": "determined",
+        "root": "root",
+        "flat": "flat",
+        "freedom": "freedom",
+        "limits": "limits",
     },
     Certificate: {
         "status": "status",
@@ -99,6 +106,7 @@ LAYOUT: dict[type, dict[str, str]] = {
         "target_sizes": "size",
         "outliers": "outliers",
         "misfit": "misfit",
+        "absolute": "absolute",
     },
     Noise: {"level": "level", "floor": "floor"},
     records.Outlier: {"row": "row", "column": "column", "value": "value", "fitted": "fitted"},
@@ -133,7 +141,13 @@ LAYOUT: dict[type, dict[str, str]] = {
         "by_row": "by_row",
         "ends": "ends",
     },
-    records.Validation: {"name": "name", "start": "start", "initial": "initial", "rmse": "rmse"},
+    records.Validation: {
+        "name": "name",
+        "start": "start",
+        "initial": "initial",
+        "rmse": "rmse",
+        "known": "known",
+    },
 }
 # What reading a document of the wrong shape raises.
 DAMAGE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)

@@ -1,7 +1,7 @@
 """The next experiment, in the user's names. `inference.design` chooses it."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,13 @@ from jaxsr.expressions.postfix import Formula
 from jaxsr.expressions.printing import short
 from jaxsr.inference import design
 from jaxsr.inference.rivals import MOST_DELTA
+from jaxsr.inference.uncertainty import square_root
 from jaxsr.io.names import find
 from jaxsr.result import tables
-from jaxsr.result.records import Dynamics, Record
+from jaxsr.result.records import Dynamics, Law, Record
 
 Ranges = Mapping[str, float | tuple[float, float]]
+FLAT_REACH = 10.0  # times a constant's value: how uncertain a flat direction is taken to be
 
 
 @dataclass(frozen=True)
@@ -26,15 +28,21 @@ class Experiment:
         conditions: A row's values; or a run's initial states and its constant inputs.
         separations: The chi-squared that it is expected to put between the answer and each rival.
         t, inputs: A run's sampling times, and each input at those times, held until the next.
+        narrowing: Without rivals, the share of each constant's error that is expected to remain.
     """
 
     conditions: dict[str, float]
     separations: list[float]
     t: np.ndarray | None = None
     inputs: dict[str, np.ndarray] | None = None
+    narrowing: dict[str, float] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
-        report = {"conditions": dict(self.conditions), "separations": list(self.separations)}
+        report = {
+            "conditions": dict(self.conditions),
+            "separations": list(self.separations),
+            "narrowing": dict(self.narrowing),
+        }
         if self.t is None or self.inputs is None:
             return report
         return report | {
@@ -45,6 +53,9 @@ class Experiment:
     def __str__(self) -> str:
         values = ", ".join(f"{name} = {short(value)}" for name, value in self.conditions.items())
         lines = [f"Measure at {values}."] if self.t is None else self._run_lines(values, self.t)
+        if not self.separations:
+            shares = ", ".join(f"{name} {share:.0%}" for name, share in self.narrowing.items())
+            return "\n".join([*lines, f"Expected standard errors, as a share of now: {shares}."])
         gains = ", ".join(short(gain, 2) for gain in self.separations)
         lines.append(f"Expected chi-squared against each rival: {gains}.")
         if min(self.separations) < MOST_DELTA:
@@ -89,7 +100,7 @@ def run_length(time: str, ends: np.ndarray) -> float:
 
 
 def plan(record: Record, ranges: Ranges | None) -> Experiment | None:
-    """The best experiment within `ranges`, or None if the answer has no rivals."""
+    """The best experiment within `ranges`, or None if there is nothing left to learn."""
     source = record.source
     time = [record.dynamics.time] if record.dynamics else []
     # A range for a column that no law uses is no mistake, though it changes nothing.
@@ -97,22 +108,49 @@ def plan(record: Record, ranges: Ranges | None) -> Experiment | None:
     asked = read_ranges(ranges, known)
     for name in ranges or ():
         tables.require_same_unit(str(name), find(str(name), known), source)
-    if not record.alternatives.rivals:
+    laws = _hypotheses(record)
+    if len(laws) == 1 and not laws[0].root.any():
         return None
     box = source.ranges.copy()
     for place, header in enumerate(source.symbols):
         box[place] = asked.get(header, box[place])
-    answer = design.Hypothesis(record.law.formula, 0.0, record.law.uncertainty.covariance)
-    rivals = record.alternatives.rivals
-    laws = [answer, *(design.Hypothesis(r.formula, r.delta, r.covariance) for r in rivals)]
     if record.dynamics is None:
         row = design.best_row(laws, box, record.quality.noise)
         conditions = dict(zip(source.symbols, row.values.tolist(), strict=True))
-        return Experiment(conditions, row.separations)
+        return _with_gains(Experiment(conditions, []), row.gains, record)
     dynamics = record.dynamics
     if dynamics.time in asked:
         dynamics = dynamics._replace(duration=run_length(dynamics.time, asked[dynamics.time]))
     return _plan_run(laws, box, record, dynamics)
+
+
+def _hypotheses(record: Record) -> list[design.Hypothesis]:
+    """The answer and its rivals."""
+    law = record.law
+    rivals = record.alternatives.rivals
+    if not rivals:
+        return [
+            design.Hypothesis(
+                law.formula, 0.0, np.hstack([law.uncertainty.spread, _flat_root(law)])
+            )
+        ]
+    answer = design.Hypothesis(law.formula, 0.0, law.uncertainty.spread)
+    others = (design.Hypothesis(r.formula, r.delta, square_root(r.covariance)) for r in rivals)
+    return [answer, *others]
+
+
+def _flat_root(law: Law) -> np.ndarray:
+    """A wide but finite error along each flat direction, so that resolving one counts for much."""
+    flat = law.uncertainty.flat_directions
+    sizes = np.where(law.formula.constants == 0, 1, np.abs(law.formula.constants))
+    lengths = np.max(np.abs(flat) / sizes[:, None], axis=0, initial=0)
+    return FLAT_REACH * flat / np.where(lengths > 0, lengths, 1)
+
+
+def _with_gains(experiment: Experiment, gains: list[float], record: Record) -> Experiment:
+    if record.alternatives.rivals:
+        return replace(experiment, separations=gains)
+    return replace(experiment, narrowing=dict(zip(record.law.names, gains, strict=True)))
 
 
 def _plan_run(
@@ -141,4 +179,4 @@ def _plan_run(
     conditions = dict(zip(states, run.start.tolist(), strict=True))
     conditions |= {name: float(profiles[name][0]) for name in dynamics.conditions}
     times = np.linspace(0, dynamics.duration, dynamics.samples)
-    return Experiment(conditions, run.separations, times, profiles)
+    return _with_gains(Experiment(conditions, [], times, profiles), run.gains, record)

@@ -13,6 +13,7 @@ from jaxsr.result.processes import ProcessRows
 from jaxsr.result.records import Record
 
 MOST_TARGETS = 8
+WIDEST_BAND = 2  # times the curve's own size
 
 
 def draw(record: Record, rows: Rows | None, figure: Figure) -> Figure:
@@ -51,14 +52,12 @@ def draw(record: Record, rows: Rows | None, figure: Figure) -> Figure:
 
 def _draw_section(axes: Axes, section: Section, has_others: bool) -> None:
     x = section.x
-    low = section.y - section.margin
-    high = section.y + section.margin
     axes.set(
         title="Fit, others at their middle" if has_others else "Data and fit",
         xlabel=_text(section.header),
         xscale="log" if section.logarithmic else "linear",
     )
-    axes.fill_between(x, low, high, color="C1", alpha=0.3, linewidth=0, label="95% band")
+    _draw_band(axes, x, section.y, section.margin, "C1", "95% band")
     axes.plot(x, section.y, color="C1", label="law")
     if points := section.points:
         label = "data, moved there" if has_others else "data"
@@ -71,6 +70,8 @@ def _draw_runs(axes: Axes, runs: list[Trajectory], state: int, time: str) -> Non
     for k, run in enumerate(runs):
         points = run.points[state]
         _draw_points(axes, points.x, points.y, points.outlier, colour=f"C{k}", alpha=0.35)
+        if not run.axis:
+            _draw_band(axes, run.t, run.states[:, state], run.margins[:, state], f"C{k}")
         style = "+" if run.axis else "-"
         lines += axes.plot(run.t, run.states[:, state], style, color=f"C{k}", linewidth=1.2)
     title = "Data and fit (+)" if runs[0].axis else "Runs and their integrals"
@@ -83,9 +84,19 @@ def _draw_hidden(axes: Axes, record: Record, run: Trajectory, hidden: list[str])
     assert record.dynamics is not None
     places = [len(record.measured) + record.source.targets.index(name) for name in hidden]
     lines = axes.plot(run.t, run.states[:, places], "+" if run.axis else "-", linewidth=1.2)
+    for k, place in enumerate([] if run.axis else places):
+        _draw_band(axes, run.t, run.states[:, place], run.margins[:, place], f"C{k}")
     title = "Unmeasured states" + (f", run {run.name[:16]}" if run.name else "")
     axes.set(title=_text(title), xlabel=_text(run.axis or record.dynamics.time))
     axes.legend(lines, list(map(_text, hidden)), fontsize="x-small", ncols=2)
+
+
+def _draw_band(
+    axes: Axes, x: np.ndarray, y: np.ndarray, margin: np.ndarray, colour: str, label: str = ""
+) -> None:
+    """A band that dwarfs the curve is cut off, and so is an unbounded one."""
+    margin = np.minimum(margin, WIDEST_BAND * np.nanmax(np.abs(y), initial=0))
+    axes.fill_between(x, y - margin, y + margin, color=colour, alpha=0.3, linewidth=0, label=label)
 
 
 def _draw_parity(axes: Axes, points: Points, name: str) -> None:

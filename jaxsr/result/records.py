@@ -12,7 +12,7 @@ from jaxsr.certify.certificate import Certificate
 from jaxsr.data.noise import Noise
 from jaxsr.expressions.postfix import Formula
 from jaxsr.expressions.printing import pretty, python
-from jaxsr.inference.uncertainty import Uncertainty
+from jaxsr.inference.uncertainty import Optimum, Uncertainty
 
 
 class Source(NamedTuple):
@@ -70,6 +70,8 @@ class Law(NamedTuple):
     # others, and its values are the constants `k[label]`.
     varied: Mapping[str, str] = {}
     random: Mapping[str, Scatter] = {}
+    optima: tuple[Optimum, ...] = ()  # other constants that fit about as well
+    bounds: np.ndarray | None = None  # (2, constants), within which they were fitted
 
     def with_findings(self, *findings: Finding) -> "Law":
         return self._replace(findings=(*self.findings, *findings))
@@ -96,6 +98,7 @@ class Quality(NamedTuple):
     size: np.ndarray  # of each target, in the units of its noise's level
     outliers: tuple[Outlier, ...] = ()
     misfit: float = np.nan  # -2 log likelihood, up to a term that is the same for every formula
+    absolute: bool = False  # whether the loss was absolute, and not squared
 
 
 class Entry(NamedTuple):
@@ -139,6 +142,7 @@ class Validation(NamedTuple):
     start: float
     initial: np.ndarray
     rmse: np.ndarray  # NaN for a state that the run has no value of
+    known: tuple[int, ...] = ()  # the states whose start was given, and not fitted
 
 
 class Setup(NamedTuple):
@@ -198,6 +202,11 @@ class Record(NamedTuple):
     def measured(self) -> tuple[str, ...]:
         """The columns that were fitted, for each of which the noise has an entry."""
         return self.setup.observables if self.setup else self.source.targets
+
+    def with_constants(self, constants: np.ndarray) -> "Record":
+        """The record as if its law had other constants, for what follows from them."""
+        formula = self.law.formula._replace(constants=constants)
+        return self._replace(law=self.law._replace(formula=formula))
 
 
 def equations(formula: Formula, source: Source) -> dict[str, str]:

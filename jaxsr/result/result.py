@@ -15,10 +15,32 @@ from jaxsr.errors import InputError, SimulationError
 from jaxsr.expressions.postfix import Formula
 from jaxsr.expressions.printing import python, spreadsheet
 from jaxsr.io.names import find, matches
-from jaxsr.result import curves, exports, planning, processes, records, scopes, simulating, tables
+from jaxsr.result import (
+    bands,
+    curves,
+    exports,
+    planning,
+    processes,
+    records,
+    scopes,
+    simulating,
+    tables,
+)
 from jaxsr.result.description import describe
+from jaxsr.result.extrapolation import warn_outside
+from jaxsr.result.findings import findings_of
 from jaxsr.result.planning import Experiment, Ranges
-from jaxsr.result.records import Alternatives, Dynamics, Entry, Law, Quality, Record, Rival, Source
+from jaxsr.result.records import (
+    Alternatives,
+    Dynamics,
+    Entry,
+    Finding,
+    Law,
+    Quality,
+    Record,
+    Rival,
+    Source,
+)
 from jaxsr.result.simulating import ByNameOrOrder
 from jaxsr.result.summary import summary
 from jaxsr.result.tables import TableLike
@@ -30,6 +52,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from sympy import Expr
 
+    from jaxsr.inference.local_fit import LocalFit
     from jaxsr.result.jax_model import Model
 
 Export = TypeVar("Export")
@@ -56,6 +79,7 @@ class Result:
         alternatives: Alternatives | Callable[[], Alternatives],
         dynamics: Dynamics | None = None,
         rows: curves.Rows | None = None,
+        local_fit: "LocalFit | None" = None,
     ) -> None:
         self.source = source
         self.law = law
@@ -71,6 +95,7 @@ class Result:
         self.stopped = quality.stopped
         self._alternatives = alternatives
         self._rows = rows  # for plots
+        self.local_fit = local_fit  # for profiles
 
     @classmethod
     def from_record(cls, record: Record) -> "Result":
@@ -119,6 +144,11 @@ class Result:
         """Different laws that the data cannot tell from the answer, the closest first."""
         return self.alternatives.rivals
 
+    @property
+    def findings(self) -> list[Finding]:
+        """What the user should know, each with a `kind` and a `message`."""
+        return findings_of(self.record)
+
     def written(self, formula: Formula) -> dict[str, str]:
         """The equations of a formula from `front` or `rivals`."""
         return records.equations(formula, self.source)
@@ -133,17 +163,51 @@ class Result:
         A frame, a mapping or a file needs only the columns that the law uses; one in another unit
         is converted. An array holds the features in the table's order, with or without those that
         were left out. Several targets, or the states' rates, come as (rows, targets). `index` takes
-        a formula of the front instead.
+        a formula of the front instead. Leaving the data's range gives an `ExtrapolationWarning`.
         """
         formula = self.law.formula if index is None else self._of_front(index)
-        if self.law.varied and tables.has_names(table):
-            needed = [list(self.symbols)[place] for place in formula.columns]
-            table = tables.read(table, (name for name in needed if name not in self.law.varied))
-            table = scopes.with_varied(table, self.law, formula.constants, needed)
-        columns, rows = tables.features(table, formula.columns, self.source)
-        values = dict(zip(formula.columns, columns.values(), strict=True))
-        predicted = [each(values, rows) for each in formula.each()]
-        return predicted[0] if self._single else np.column_stack(predicted)
+        return self._evaluated(formula, *self._features(table, formula))
+
+    def band(
+        self, table: TableLike, level: float = 0.95, noise: bool = False
+    ) -> tuple[np.ndarray, np.ndarray] | tuple[bands.Simulated, bands.Simulated]:
+        """The low and high edges between which the true law lies, with that probability.
+
+        Each is shaped like `predict`'s values, or for a system like `simulate_table`'s, whose
+        starts are taken as exact. With `noise` the band covers new measurements instead.
+        """
+        bands.check_level(level)
+        if self.dynamics is not None:
+            runs = tables.read(table, tables.leading(self._answer))
+
+            def simulate(record: Record) -> bands.Simulated:
+                return Result.from_record(record).simulate_table(runs)
+
+            return bands.of_runs(self._answer, simulate, level, noise)
+        features = self._features(table, self.law.formula)
+        values = self._evaluated(self.law.formula, *features)
+        margins = bands.of_rows(self._answer, *features, level)
+        if noise:
+            by_target = values.reshape(margins.shape)
+            margins = np.hypot(margins, bands.of_noise(self._answer, by_target, level))
+        margins = margins.reshape(values.shape)
+        return values - margins, values + margins
+
+    def profile(
+        self, name: str, table: TableLike = None, sigma: object = None
+    ) -> dict[str, np.ndarray]:
+        """A constant's profile likelihood, as columns of equal length.
+
+        They are its values, `delta`, and the other constants as refitted at each. `delta` is how
+        much worse the fit is, on the scale of chi-squared; the 95% interval ends at about 4. A
+        loaded result has no rows, so give it the `table` that was fitted, and any `sigma` it had.
+        """
+        from jaxsr.result import profiling
+
+        place = profiling.place_of(name, self._answer)
+        fit = self.local_fit if table is None else None
+        fit = fit or profiling.local_fit(self.record, table, sigma)
+        return profiling.profile_table(fit, self.law.names, place)
 
     def simulate(
         self,
@@ -181,11 +245,11 @@ class Result:
         return simulating.simulate_table(self._system(), table, max_steps)
 
     def next_experiment(self, ranges: Ranges | None = None) -> Experiment | None:
-        """The conditions that best separate the answer and its rivals; None if it has none.
+        """The conditions that best separate the answer and its rivals, or narrow its constants.
 
-        `ranges` has (lowest, highest), or one value, for any column; the others keep the data's
-        range. For a differential equation a state's range is that of its start, and the time's
-        range is the run's length.
+        It is None if there are neither. `ranges` has (lowest, highest), or one value, for any
+        column; the others keep the data's range. For a differential equation a state's range is
+        that of its start, and the time's range is the run's length.
         """
         return planning.plan(self.record, ranges)
 
@@ -211,7 +275,8 @@ class Result:
         """A function of a (rows, features) array. Its `source` is the same as code to paste."""
 
         def law(X: ArrayLike) -> np.ndarray:
-            return self.predict(np.asarray(X, float))
+            formula = self.law.formula
+            return self._evaluated(formula, *self._features(np.asarray(X, float), formula, False))
 
         source = exports.to_source(self.law.formula, self._names, self._places, self._single)
         law.source = source  # type: ignore[attr-defined]
@@ -257,7 +322,8 @@ class Result:
     def with_table(self, table: TableLike) -> "Result":
         """The same result with the rows of a table for its plots."""
         rows = self._rows_of(table)
-        return Result(self.source, self.law, self.quality, self._alternatives, self.dynamics, rows)
+        parts = self.source, self.law, self.quality, self._alternatives, self.dynamics
+        return Result(*parts, rows, self.local_fit)
 
     def compacted(self) -> "Result":
         """The same result without the table's rows, for keeping by the thousand."""
@@ -301,6 +367,11 @@ class Result:
         return fragment(self.record)
 
     @property
+    def _answer(self) -> Record:
+        """The record without the alternatives, which take time to work out."""
+        return Record(self.source, self.law, self.quality, Alternatives([], []), self.dynamics)
+
+    @property
     def _names(self) -> list[str]:
         return list(self.symbols.values())
 
@@ -318,6 +389,23 @@ class Result:
         laws = list(map(export, self.law.formula.each()))
         return laws[0] if self._single else dict(zip(self.targets, laws, strict=True))
 
+    def _features(
+        self, table: TableLike, formula: Formula, warn: bool = True
+    ) -> tuple[dict[int, np.ndarray], int]:
+        """The columns that a formula reads, by their places, and the number of rows."""
+        if self.law.varied and tables.has_names(table):
+            needed = [list(self.symbols)[place] for place in formula.columns]
+            table = tables.read(table, (name for name in needed if name not in self.law.varied))
+            table = scopes.with_varied(table, self.law, formula.constants, needed)
+        columns, rows = tables.features(table, formula.columns, self.source)
+        if warn:
+            warn_outside(columns, self._answer)
+        return dict(zip(formula.columns, columns.values(), strict=True)), rows
+
+    def _evaluated(self, formula: Formula, columns: dict[int, np.ndarray], rows: int) -> np.ndarray:
+        values = [each(columns, rows) for each in formula.each()]
+        return values[0] if self._single else np.column_stack(values)
+
     def _rows_of(self, table: TableLike) -> curves.Rows | None:
         if table is not None and self.dynamics and self.dynamics.setup:
             return processes.read(self.record, table, measured=True)[2]
@@ -331,4 +419,4 @@ class Result:
     def _system(self) -> simulating.System:
         if self.dynamics is None:
             raise InputError("this law is not a differential equation; use predict")
-        return simulating.System(self.law.formula, self.source, self.dynamics)
+        return simulating.System(self.law.formula, self.source, self.dynamics, self._answer)

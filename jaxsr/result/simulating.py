@@ -14,7 +14,8 @@ from jaxsr.io.columns import as_array
 from jaxsr.io.conversion import Convert
 from jaxsr.io.timelines import Timeline, read_inputs, timeline
 from jaxsr.result import tables
-from jaxsr.result.records import Dynamics, Source
+from jaxsr.result.extrapolation import warn_outside
+from jaxsr.result.records import Dynamics, Record, Source
 
 Value = ArrayLike | Callable[[float], float]
 ByNameOrOrder = Any  # a mapping, a frame, a series or a sequence of values
@@ -26,6 +27,7 @@ class System(NamedTuple):
     formula: Formula
     source: Source
     dynamics: Dynamics
+    record: Record | None = None  # with which leaving the data's range is warned of
 
     @property
     def states(self) -> list[str]:
@@ -101,7 +103,11 @@ def integrate(
     from jaxsr.models import simulation
 
     scales = system.source.state_scales
-    return simulation.integrate(system.formula, scales, t, cubics, firsts, starts, max_steps)
+    states = simulation.integrate(system.formula, scales, t, cubics, firsts, starts, max_steps)
+    if system.record is not None:
+        columns = list(zip(system.source.symbols, [*states.T, *cubics[:, :, 0].T], strict=True))
+        warn_outside(dict(columns[k] for k in system.formula.columns), system.record)
+    return states
 
 
 def _input_cubics(

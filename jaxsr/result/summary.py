@@ -81,8 +81,12 @@ def one_line(record: Record, other: Rival | Entry) -> str:
     return "; ".join(changed) or "the answer"
 
 
-def interval(low: float, high: float) -> str:
-    """An interval with as many digits as it takes to tell its ends apart."""
+def interval(low: float | None, high: float | None) -> str:
+    """An interval with as many digits as it takes to tell its ends apart. None is no end."""
+    if low is None:
+        return "any value" if high is None else f"below {short(high)}"
+    if high is None:
+        return f"above {short(low)}"
     precision = next((n for n in range(4, 10) if f"{low:.{n - 1}g}" != f"{high:.{n - 1}g}"), 4)
     return f"{short(low, precision)} to {short(high, precision)}"
 
@@ -124,6 +128,8 @@ def _constant_lines(law: Law) -> Iterator[str]:
         if constant["std"] is not None:
             error = short(constant["std"])
             remarks.append(interval(*constant["interval"]))
+        if constant.get("profiled"):
+            remarks.append("by its profile")
         if not constant["determined"]:
             remarks.append("not determined by this data")
         if constant.get("unit") not in (None, "1"):

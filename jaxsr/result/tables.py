@@ -11,7 +11,7 @@ from jaxsr.io.cells import numbers
 from jaxsr.io.columns import Table, as_table, columns_of
 from jaxsr.io.conversion import Convert, conversion, counterpart, header_like
 from jaxsr.io.names import without_unit
-from jaxsr.result.records import Dynamics, Source
+from jaxsr.result.records import Dynamics, Record, Source
 
 TableLike = Any  # a frame of any library, a mapping of names to columns, an array, or a path
 
@@ -19,6 +19,13 @@ TableLike = Any  # a frame of any library, a mapping of names to columns, an arr
 def read(table: TableLike, expected: Iterable[str], sheet: str | None = None) -> Table:
     """Any table's columns. In a file, the first `expected` column marks the line of headers."""
     return as_table(table, without_unit(next(iter(expected), "")), sheet)
+
+
+def leading(record: Record) -> list[str]:
+    """A column that any table to simulate or to profile has, for `read` to expect."""
+    if record.dynamics is None:
+        return list(record.source.targets)
+    return [] if record.setup and record.setup.steady else [record.dynamics.time]
 
 
 def column(columns: Table, header: str, source: Source) -> np.ndarray:

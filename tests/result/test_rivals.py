@@ -30,7 +30,7 @@ def test_a_rival_is_neither_a_listed_law_with_more_nor_the_same_law_respelt():
 def test_decisive_data_has_no_rivals_and_needs_no_experiment():
     table = uniform(200, S=(0.1, 10))
     result = jaxsr.discover(table, noisy(2.3 * table["S"] / (0.8 + table["S"])), certify=False)
-    assert (result.to_dict()["rivals"], result.next_experiment()) == ([], None)
+    assert (result.to_dict()["rivals"], result.next_experiment().separations) == ([], [])
 
 
 def test_a_narrow_range_has_rivals_which_the_suggested_row_rules_out():
