@@ -20,7 +20,9 @@ MOST_OBSERVATIONS = 20_000  # past which a profile would take longer than the fi
 TABLE_STRIDE = 0.3  # in height, between the rows of a profile that is asked for
 TABLE_REACH = 1.4  # times the height of the 95% interval's ends
 MOST_STEPS = 60
-MOST_FAILURES = 8  # steps that were too long; after so many the model is taken to end there
+MOST_FAILURES = 8  # steps to where the model has no value; after so many it is taken to end there
+AS_GOOD_AS_ZERO = 1e-20  # of the fitted value
+JUMP = 1e-4  # of the value: a step so short is taken however steeply it rises
 STEEPEST = 2.5  # strides that one step may rise
 FASTEST_GROWTH = 4.0  # of a step over the one before
 FASTEST_FALL = 8.0  # of a constant towards zero, in one step
@@ -48,7 +50,7 @@ def with_profile_intervals(fit: LocalFit) -> Uncertainty:
     errors = fit.uncertainty
     constants = fit.best.constants
     with np.errstate(all="ignore"):
-        widths = np.where(np.isfinite(errors.margin), errors.margin / np.abs(constants), 0)
+        widths = np.nan_to_num(errors.margin / np.abs(constants))
     if not np.any(widths > WIDE) or fit.dataset.observations.count > MOST_OBSERVATIONS:
         return errors
     # Absolute loss has corners, at which the local fits stop short.
@@ -56,15 +58,19 @@ def with_profile_intervals(fit: LocalFit) -> Uncertainty:
         return errors
 
     limits = np.full((len(constants), 2), np.nan)
-    for place in np.argsort(-np.nan_to_num(widths))[:MOST_PROFILED].tolist():
+    for place in np.argsort(-widths)[:MOST_PROFILED].tolist():
         if not widths[place] > WIDE / 2:
             break
         walks = [_Walk(fit, place, side) for side in (-1, 1)]
-        if all(walk.is_linear() for walk in walks):
+        margin = errors.margin[place]
+        if margin < np.inf and all(walk.is_linear() for walk in walks):
             continue
         ends = np.array([walk.end() for walk in walks])
-        margin = errors.margin[place]
-        if np.abs(np.abs(ends - constants[place]) - margin).max() > MISLEADING * margin:
+        if margin == np.inf:
+            # A fit that has run off towards infinity is flat there, yet may have a limit behind it.
+            if any(walk.points[-1].height >= walk.height for walk in walks):
+                limits[place] = ends
+        elif np.abs(np.abs(ends - constants[place]) - margin).max() > MISLEADING * margin:
             limits[place] = ends
     if np.isnan(limits).all():
         return errors
@@ -119,7 +125,11 @@ class _Walk:
         for _ in range(MOST_STEPS):
             last = self.points[-1]
             self.ended = last.value == self.bound or failures == MOST_FAILURES
-            if self.ended or last.height >= reach or abs(last.value) > FAR * (size + scale):
+            gone = (
+                abs(last.value) > FAR * (size + scale)
+                or 0 < abs(last.value) < AS_GOOD_AS_ZERO * size
+            )
+            if self.ended or gone or last.height >= reach:
                 break
             value = last.value + self.side * step
             value = min(value, self.bound) if self.side > 0 else max(value, self.bound)
@@ -136,11 +146,11 @@ class _Walk:
             point = self._at(value)
             rise = point.height - last.height
             step = abs(value - last.value)
-            if rise < STEEPEST * stride:
+            if rise < STEEPEST * stride or (rise < np.inf and step < JUMP * min(abs(value), scale)):
                 self._add(point)
                 step *= stride / max(rise, stride / FASTEST_GROWTH)
             else:
-                failures += 1
+                failures += rise == np.inf
                 step /= STEEPEST
         return self.points
 

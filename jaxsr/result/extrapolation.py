@@ -22,10 +22,10 @@ def warn_outside(values: Mapping[str, np.ndarray], record: Record) -> None:
     """Warn once if any of those columns leaves its range."""
     source = record.source
     ranges = dict(zip(source.symbols, source.ranges, strict=True))
-    if setup := record.setup:
-        ranges = dict(zip(setup.start_columns, setup.start_ranges, strict=True)) | ranges
     parts = []
     for header, column in values.items():
+        if header in record.law.varied:
+            continue
         low, high = ends = ranges[header]
         slack = ROUNDING * np.abs(ends)
         if record.dynamics and header in source.targets:

@@ -18,6 +18,7 @@ from jaxsr.io.scopes import labels_of
 from jaxsr.io.timelines import timeline
 from jaxsr.models.process import Process
 from jaxsr.result import scopes, tables
+from jaxsr.result.extrapolation import warn_outside
 from jaxsr.result.records import Dynamics, Record, Setup
 
 
@@ -53,6 +54,7 @@ def simulate_table(
     columns, layout, rows = read(record, table)
     line = layout.line
     values = simulated(record, process_of(record), rows, max_steps)[line.node]
+    _warn_outside(record, rows.design, values)
     found = {}
     if dynamics.experiment and not setup.by_row and header_like(dynamics.experiment, columns):
         found[dynamics.experiment] = np.array(line.names)[line.run[line.node]]
@@ -60,6 +62,15 @@ def simulate_table(
         found[dynamics.time] = line.t[line.node]
     found |= zip([*record.source.targets, *setup.observables], values.T, strict=True)
     return {name: own[np.argsort(line.rows)] for name, own in found.items()}
+
+
+def _warn_outside(record: Record, design: Design, values: np.ndarray) -> None:
+    """Of the states and inputs that the process reads."""
+    states = len(record.source.targets)
+    columns = [*values.T[:states], *design.inputs[:, :, 0].T]
+    named = list(zip(record.source.symbols, columns, strict=False))
+    used = process_of(record).formula.columns
+    warn_outside(dict(named[place] for place in used if place < len(named)), record)
 
 
 def simulated(record: Record, process: Process, rows: ProcessRows, max_steps: int) -> np.ndarray:

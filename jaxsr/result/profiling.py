@@ -45,6 +45,8 @@ def profile_table(fit: LocalFit, names: list[str], place: int) -> dict[str, np.n
 def local_fit(record: Record, table: tables.TableLike, sigma: object) -> LocalFit:
     """The record's fit, on the table that it was made from."""
     quality = record.quality
+    if record.setup is not None:
+        raise InputError("such a model has its profiles only before it is saved; fit it again")
     if table is None:
         raise InputError("this result has no rows, so give profile the table that was fitted")
     if quality.kind == "given" and sigma is None:

@@ -127,6 +127,7 @@ def _constant_lines(law: Law) -> Iterator[str]:
         remarks = []
         if constant["std"] is not None:
             error = short(constant["std"])
+        if constant["std"] is not None or constant.get("profiled"):
             remarks.append(interval(*constant["interval"]))
         if constant.get("profiled"):
             remarks.append("by its profile")
