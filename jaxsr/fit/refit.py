@@ -34,7 +34,9 @@ def refit_table(
     """A `Refit`, once its first three arguments are given."""
     model = Algebraic(dataset, bounds, absolute, tolerance=ACCURACY / len(problem.targets))
     curve = model.at(formula._replace(constants=np.clip(constants, *bounds)))
-    with np.errstate(all="ignore"):
-        if np.isfinite(np.sum((problem.weights * curve.predicted) ** 2)):
+    try:
+        with np.errstate(all="ignore"):
             curve = model.solve(curve, problem)
+    except np.linalg.LinAlgError:  # a derivative has overflowed
+        return Refitted(constants, np.full_like(curve.predicted, np.nan))
     return Refitted(curve.formula.constants, curve.predicted)
