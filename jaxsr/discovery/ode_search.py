@@ -116,7 +116,8 @@ class SystemSearch:
         ]
         systems.append([group.simplest for group in self.groups])
         known = len(self.selection.fitted)
-        self.selection.fit(systems, self.weak.states, may_be_stiff=False)
+        with spread() as self.selection.mapper:
+            self.selection.fit(systems, self.weak.states, may_be_stiff=False)
         return sorted(self.selection.fitted[known:], key=self.selection.score)
 
     def _adopt(self, smoothed: Smoothed) -> None:
