@@ -89,7 +89,8 @@ def _conclude(table: _Table, options: Options, state: State, stopped: str) -> Ou
         with on_one_core(), on_host():
             data = pipeline.data_of(selection, bounds, options)
             limits = options.time_limit, options.max_evaluations
-            search = Search(data, options.settings, options.seed, *limits).resume(state, stopped)
+            search = Search(data, options.settings, options.seed, *limits)
+            search.resume(state, stopped, further=False)
             result = pipeline.from_search(selection, bounds, options, search, lambda _: None)
             return result.compacted()
     except Exception as error:

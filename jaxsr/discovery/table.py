@@ -54,7 +54,7 @@ def run(table: Selection, bounds: Bounds, options: Options, show: Show) -> Resul
 def from_search(
     table: Selection, bounds: Bounds, options: Options, search: Search, show: Show
 ) -> Result:
-    """All that follows a table's search."""
+    """All that follows the search of a table's first rows."""
     selected = _selected(table, bounds, options, search)
     counter = selected.drifting_counter() if selected.stopped == "converged" else None
     if counter is not None:
@@ -292,4 +292,4 @@ def _search(table: Selection, bounds: Bounds, options: Options, show: Show) -> S
     starts = guesses.candidates(texts, symbols, data, settings, options.seed)
     show(lambda: "compiling the search")
     limits = options.time_limit, options.max_evaluations
-    return Search(data, settings, options.seed, *limits, report, refit).run(starts)
+    return Search(data, settings, options.seed, *limits, report, refit).run(starts, further=False)

@@ -14,18 +14,19 @@ from jaxsr.expressions.postfix import Formula
 from jaxsr.fit.estimate import Estimate, estimate
 from jaxsr.fit.multistart import multistart, polish
 from jaxsr.models.algebraic import Algebraic, Curve
-from jaxsr.models.blocks import SEARCH_ROWS
+from jaxsr.models.blocks import BLOCK, SEARCH_ROWS
 from jaxsr.models.likelihood import Errors, LeastSquares, Likelihood
 from jaxsr.models.outliers import MOST_SHARE
 from jaxsr.models.regression import Fitting
 from jaxsr.search.data import Data, noise_weights
 from jaxsr.search.driver import Search
+from jaxsr.search.finalists import formula_of
 from jaxsr.search.selection import Ranking, rank
 
 MOST_PASSES = 4  # of weights from the leader, and a leader under those weights
 SAME_FIT = 0.02  # a distance between two problems that changes no constant noticeably,
 SAME_SEARCH = 0.25  # and one that changes no search
-REWEIGHTED_PATIENCE = 0.5  # other weights find the same hills; other rows get the full patience
+REWEIGHTED_PATIENCE = 0.5  # other weights find the same hills; without an outlier they may differ
 SIMPLER = 4  # finalists that are checked for outliers which the leader bends to fit
 OWN_CONSTANT = 0.95  # the leverage of a row that a formula can follow wherever it lies
 POOR_FIT = 0.1  # the median residual over the values' own, past which a second start is tried
@@ -44,8 +45,14 @@ class TableFit(NamedTuple):
 
 
 def select(search: Search, dataset: Dataset, likelihood: Likelihood, whole: Whole) -> TableFit:
-    """The search's best law, with the noise and the outliers that are likeliest under it."""
+    """The best law, with the noise and the outliers that are likeliest under it.
+
+    The search has covered its first rows. Its further searches would be spent on fitting any gross
+    errors, so where there are some they wait until those are set aside.
+    """
     selection = _Selection(search, dataset, likelihood, whole)
+    if not selection.shows_outliers():
+        search.go_further()
     ranking = rank(search.data, search.finalists, search.archive, search.settings)
     first = LeastSquares(search.data.y, ranking.weights)
     leader = selection.estimate(ranking.formulas[0])
@@ -71,6 +78,13 @@ class _Selection:
         model = Algebraic(self.dataset, bounds, self.likelihood.absolute)
         return estimate(model, self.likelihood, model.at(formula), suspects)
 
+    def shows_outliers(self) -> bool:
+        """Whether the leader so far sets rows aside, in a table that was searched whole."""
+        if not self.likelihood.sets_outliers_aside or len(self.data.y) > BLOCK:
+            return False
+        leader = formula_of(self.search.archive.entries, 0)
+        return bool(self.estimate(leader).errors.outliers.any())
+
     def settled(self, ranking: Ranking, solved: LeastSquares, fit: Estimate[Curve]) -> TableFit:
         """Rank, and if need be search, under the leader's errors until those stand still."""
         search = self.search
@@ -83,8 +97,8 @@ class _Selection:
                 break
             solved = wanted
             data = _posed(self.data, solved)
-            if (change := searched.distance(fit.problem)) > SAME_SEARCH:
-                anew = change == np.inf
+            if searched.distance(fit.problem) > SAME_SEARCH:
+                anew = bool(np.any(errors.outliers & (searched.weights > 0)))
                 patience = 1.0 if anew else REWEIGHTED_PATIENCE
                 search.continue_on(data, patience, starts=True, further=anew)
                 searched = solved
