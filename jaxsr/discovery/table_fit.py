@@ -4,19 +4,19 @@ The search's screen knows only fixed weights. So the likelihood of its leader de
 the outliers, and where those differ from what the screen assumed, the search goes on under them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxsr.data.dataset import Dataset
 from jaxsr.expressions.postfix import Formula
-from jaxsr.fit.estimate import Estimate, estimate
+from jaxsr.fit.estimate import Estimate, estimate, robust_fit
 from jaxsr.fit.multistart import multistart, polish
+from jaxsr.models import outliers as gross
 from jaxsr.models.algebraic import Algebraic, Curve
-from jaxsr.models.blocks import BLOCK, SEARCH_ROWS
+from jaxsr.models.blocks import BLOCK
 from jaxsr.models.likelihood import Errors, LeastSquares, Likelihood
-from jaxsr.models.outliers import MOST_SHARE
 from jaxsr.models.regression import Fitting
 from jaxsr.search.data import Data, noise_weights
 from jaxsr.search.driver import Search
@@ -27,8 +27,14 @@ MOST_PASSES = 4  # of weights from the leader, and a leader under those weights
 SAME_FIT = 0.02  # a distance between two problems that changes no constant noticeably,
 SAME_SEARCH = 0.25  # and one that changes no search
 REWEIGHTED_PATIENCE = 0.5  # other weights find the same hills; without an outlier they may differ
-SIMPLER = 4  # finalists that are checked for outliers which the leader bends to fit
-OWN_CONSTANT = 0.95  # the leverage of a row that a formula can follow wherever it lies
+TRIMMED_SHARE, MOST_TRIMMED = (
+    0.2,
+    12,
+)  # of the rows, which a search for hidden outliers goes without
+TRIMMINGS = 2  # such searches, each without the rows that the last one misses most
+TRIMMED_PATIENCE = 0.3
+ROBUST_FINALISTS = 6  # that are fitted robustly to choose those rows
+OWN_CONSTANT = 0.9  # the leverage of a row that a formula can follow wherever it lies
 POOR_FIT = 0.1  # the median residual over the values' own, past which a second start is tried
 
 Whole = Callable[[Formula], tuple[Formula, np.ndarray]]  # a finalist -> the law and its bounds
@@ -55,11 +61,9 @@ def select(search: Search, dataset: Dataset, likelihood: Likelihood, whole: Whol
         search.go_further()
     ranking = rank(search.data, search.finalists, search.archive, search.settings)
     first = LeastSquares(search.data.y, ranking.weights)
-    leader = selection.estimate(ranking.formulas[0])
-    best = selection.settled(ranking, first, leader)
-    if (hidden := selection.hidden_outliers(ranking, leader, best.errors)) is not None:
-        other = selection.settled(ranking, first, hidden)
-        best = min(best, other, key=selection.score)
+    best, leader = selection.settled(ranking, first, selection.estimate(ranking.formulas[0]))
+    if search.stopped == "converged" and selection.may_hide_outliers(leader):
+        best = min([best, *selection.trimmed(best, leader)], key=selection.score)
     return best._replace(stopped=search.stopped)
 
 
@@ -74,9 +78,8 @@ class _Selection:
         self.whole = whole
 
     def estimate(self, found: Formula, suspects: np.ndarray | None = None) -> Estimate[Curve]:
-        formula, bounds = self.whole(found)
-        model = Algebraic(self.dataset, bounds, self.likelihood.absolute)
-        return estimate(model, self.likelihood, model.at(formula), suspects)
+        model, curve = self._model(found)
+        return estimate(model, self.likelihood, curve, suspects)
 
     def shows_outliers(self) -> bool:
         """Whether the leader so far sets rows aside, in a table that was searched whole."""
@@ -85,15 +88,16 @@ class _Selection:
         leader = formula_of(self.search.archive.entries, 0)
         return bool(self.estimate(leader).errors.outliers.any())
 
-    def settled(self, ranking: Ranking, solved: LeastSquares, fit: Estimate[Curve]) -> TableFit:
+    def settled(
+        self, ranking: Ranking, solved: LeastSquares, fit: Estimate[Curve]
+    ) -> tuple[TableFit, Estimate[Curve]]:
         """Rank, and if need be search, under the leader's errors until those stand still."""
         search = self.search
         searched = solved
         for _ in range(MOST_PASSES):
             errors = fit.errors
             wanted = _for_loss(self.dataset, fit)
-            same_scale = abs(np.log(solved.weights.sum() / wanted.weights.sum())) < SAME_SEARCH
-            if solved.distance(fit.problem) < SAME_FIT and same_scale:
+            if solved.distance(fit.problem) < SAME_FIT and _same_scale(solved, wanted):
                 break
             solved = wanted
             data = _posed(self.data, solved)
@@ -104,32 +108,63 @@ class _Selection:
                 searched = solved
             ranking = rank(data, search.finalists, search.archive, search.settings)
             fit = self.estimate(ranking.formulas[0], errors.outliers)
-        return TableFit(ranking, solved, errors, search.stopped)
+        return TableFit(ranking, solved, errors, search.stopped), fit
 
-    def hidden_outliers(
-        self, ranking: Ranking, leader: Estimate[Curve], errors: Errors
-    ) -> Estimate[Curve] | None:
-        """The best fit of a simpler finalist that sets aside a row which `errors` keep.
+    def may_hide_outliers(self, leader: Estimate[Curve]) -> bool:
+        """Whether gross errors may have passed for noise, or been given terms of their own."""
+        if not self.likelihood.sets_outliers_aside or len(self.data.y) > BLOCK:
+            return False
+        bent = leader.solution.leverage.max() > OWN_CONSTANT
+        return bent or gross.may_mask(self.dataset, leader.solution, leader.errors)
 
-        A row that has a constant of the leader all to itself is the first suspect.
+    def trimmed(self, best: TableFit, leader: Estimate[Curve]) -> Iterator[TableFit]:
+        """Search without the rows that fit worst, as least trimmed squares does.
+
+        Yield the law that this leads to, if it shows outliers that `best` does not have.
         """
-        if not self.likelihood.sets_outliers_aside or len(self.data.y) > SEARCH_ROWS:
-            return None
+        search = self.search
+        ranking = best.ranking
+        dropped = self._worst_rows(ranking, leader.solution.leverage > OWN_CONSTANT)
+        for _ in range(TRIMMINGS):
+            data = self.data.rows(~dropped)
+            search.continue_on(data, TRIMMED_PATIENCE, starts=True)
+            ranking = rank(data, search.finalists, search.archive, search.settings)
+            model, curve = self._model(ranking.formulas[0])
+            if np.isfinite(curve.predicted).all():
+                suspects = gross.robust_suspects(self.dataset, curve)
+                fit = estimate(model, self.likelihood, curve, suspects)
+                if np.any(fit.errors.outliers & ~best.errors.outliers):
+                    nothing = LeastSquares(self.data.y, np.zeros_like(self.data.y))
+                    yield self.settled(ranking, nothing, fit)[0]
+                    return
+            before = dropped
+            dropped = self._worst_rows(ranking, np.zeros_like(dropped))
+            if np.array_equal(before, dropped):
+                return
+
+    def _worst_rows(self, ranking: Ranking, first: np.ndarray) -> np.ndarray:
+        """A mask of the rows that the best robust fit of some finalists misses most, or `first`."""
         costs, losses = np.array([ranking.costs, ranking.losses])
         beaten = ((costs[:, None] < costs) & (losses[:, None] <= losses)).any(axis=0)
-        simpler = np.flatnonzero((costs < costs[0]) & ~beaten)
-        simpler = simpler[np.argsort(costs[simpler])]
-        spaced = np.unique(np.linspace(0, len(simpler) - 1, min(SIMPLER, len(simpler))).round())
-        suspects = errors.outliers | (leader.solution.leverage > OWN_CONSTANT)
-        if suspects.sum() > MOST_SHARE * len(suspects):
-            suspects = errors.outliers
-        scored = []
-        for place in simpler[spaced.astype(int)]:
-            fit = self.estimate(ranking.formulas[place], suspects)
-            if np.any(fit.errors.outliers & ~errors.outliers):
-                misfit = self.likelihood.misfit(self.dataset, fit.solution.predicted, fit.errors)
-                scored.append((misfit + costs[place], fit))
-        return min(scored, key=lambda pair: pair[0])[1] if scored else None
+        front = np.flatnonzero((costs <= costs[0]) & ~beaten)
+        front = front[np.argsort(-costs[front])]
+        rows = len(self.data.y)
+        count = min(int(TRIMMED_SHARE * rows), MOST_TRIMMED)
+        trims = []
+        for place in {0, *front[:: 1 + len(front) // ROBUST_FINALISTS]}:
+            model, curve = self._model(ranking.formulas[place])
+            if not np.isfinite(curve.predicted).all():
+                continue
+            sizes = gross.rough_residuals(self.dataset, robust_fit(model, curve).predicted)
+            order = np.argsort(np.where(first, -np.inf, -sizes))
+            score = rows * np.log(np.sum(sizes[order[count:]] ** 2)) + costs[place]
+            trims.append((score, order[:count].tolist()))
+        return np.isin(np.arange(rows), min(trims, default=(0, []))[1])
+
+    def _model(self, found: Formula) -> tuple[Algebraic, Curve]:
+        formula, bounds = self.whole(found)
+        model = Algebraic(self.dataset, bounds, self.likelihood.absolute)
+        return model, model.at(formula)
 
     def score(self, fit: TableFit) -> float:
         predicted = self.data.predict(fit.ranking.formulas[0])
@@ -195,6 +230,11 @@ def regression_of(
     kept = _kept(problem)
     X = dataset.conditions[:, kept]
     return Fitting(formula, X, problem.targets[kept], problem.weights[kept], absolute, bounds)
+
+
+def _same_scale(one: LeastSquares, other: LeastSquares) -> bool:
+    """Nearly constant weights may still be of the other kind, which changes the loss's units."""
+    return bool(abs(np.log(one.weights.sum() / other.weights.sum())) < SAME_SEARCH)
 
 
 def _posed(data: Data, problem: LeastSquares) -> Data:

@@ -34,7 +34,7 @@ def estimate(
     first = fit_without(model, likelihood, start, nobody if suspects is None else suspects)
     best = _set_aside(model, likelihood, first)
     if gross.may_mask(model.dataset, best.solution, best.errors):
-        robust = _robust_fit(model, start)
+        robust = robust_fit(model, start)
         others = gross.robust_suspects(model.dataset, robust)
         if np.any(others & ~best.errors.outliers):
             second = _set_aside(model, likelihood, fit_without(model, likelihood, robust, others))
@@ -42,7 +42,7 @@ def estimate(
     return best
 
 
-def _robust_fit(model: Model[S], start: S) -> S:
+def robust_fit(model: Model[S], start: S) -> S:
     """A fit that large residuals hardly drag, from which outliers that mask each other show."""
     solution = start
     for _ in range(ROBUST_STEPS):

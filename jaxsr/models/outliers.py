@@ -72,12 +72,18 @@ def robust_problem(dataset: Dataset, predicted: np.ndarray) -> LeastSquares:
     return LeastSquares(observations.value, weights)
 
 
+def rough_residuals(dataset: Dataset, predicted: np.ndarray) -> np.ndarray:
+    """Each measured residual's size on a scale that suits any kind of noise fairly well."""
+    observations = dataset.observations
+    sizes = (observations.censored == MEASURED) * np.abs(predicted - observations.value)
+    return sizes / _rough_deviations(dataset, predicted)
+
+
 def robust_suspects(dataset: Dataset, solution: Solution) -> np.ndarray:
     """A mask of the observations that lie far from a robust fit."""
     observations = dataset.observations
     measured = observations.censored == MEASURED
-    sizes = measured * np.abs(solution.predicted - observations.value)
-    sizes /= _rough_deviations(dataset, solution.predicted)
+    sizes = rough_residuals(dataset, solution.predicted)
     scale = MEDIAN_TO_DEVIATION * np.median(sizes[measured])
     worst = np.argsort(-sizes)[: max(_room(solution, measured, 0), 0)]
     suspects = np.zeros(observations.count, bool)
