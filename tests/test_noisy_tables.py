@@ -23,7 +23,7 @@ def test_a_slipped_decimal_point_is_named_and_does_not_choose_the_law(row):
     assert is_exactly(result, LAW, table)
     assert result.to_dict()["outliers"] == [row]
     assert result.noise == "constant" and result.rss < 24 * 0.04**2
-    assert f"{table['y'][row]:.4g}" in str(result)
+    assert f"{table['y'][row]:.6g}" in str(result)
 
 
 def test_an_outlier_is_named_by_its_position_in_the_users_table(tmp_path):

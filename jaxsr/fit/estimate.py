@@ -15,6 +15,7 @@ MOST_REWEIGHTINGS = 12
 SETTLED = 0.005  # the distance between two problems that have the same solution in effect
 PROMISE = 1.0  # what another noise has to gain on the plain fit's residuals to be worth a fit
 ROBUST_STEPS = 5
+MILD, MOST_READMITTED = 10.0, 4  # deviations within which so many outliers get a second hearing
 PATIENCE = 2  # suspects in a row that bring no gain, since one outlier can mask another
 
 
@@ -68,6 +69,22 @@ def _set_aside(model: Model[S], likelihood: Likelihood, best: Estimate[S]) -> Es
         if np.array_equal(confirmed, best.errors.outliers):
             break
         best = fit_without(model, likelihood, best.solution, confirmed)
+    return _readmitted(model, likelihood, best)
+
+
+def _readmitted(model: Model[S], likelihood: Likelihood, best: Estimate[S]) -> Estimate[S]:
+    """Take back the mildest outliers if they do not pay their price.
+
+    Without its largest residuals any noise looks smaller, and so makes those look gross.
+    """
+    observations = model.dataset.observations
+    deviates = np.abs(observations.value - best.solution.predicted) / best.errors.deviations
+    mild = np.flatnonzero(best.errors.outliers & (deviates < MILD))
+    outliers = best.errors.outliers
+    for place in mild[np.argsort(deviates[mild])][:MOST_READMITTED]:
+        outliers = outliers & (np.arange(len(outliers)) != place)
+        trial = fit_without(model, likelihood, best.solution, outliers)
+        best = min(best, trial, key=lambda fit: fit.errors.score)
     return best
 
 
