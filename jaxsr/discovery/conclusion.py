@@ -266,7 +266,6 @@ def _quality(selected: Selected, fitted: Fitted, observables: Sequence[str]) -> 
         noise=errors.noise,
         evaluations=selected.evaluations,
         stopped=selected.stopped,
-        size=np.ones(len(observables)),
         outliers=tuple(sorted(outliers)),
         misfit=selected.likelihood.misfit(selected.dataset, fitted.predicted, errors),
         absolute=selected.likelihood.absolute,

@@ -142,7 +142,6 @@ def _quality(parts: list[Quality]) -> Quality:
         noise=Noise(*np.hstack([each.noise for each in parts])),
         evaluations=sum(each.evaluations for each in parts),
         stopped=max(each.stopped for each in parts),
-        size=np.hstack([each.size for each in parts]),
         outliers=tuple(sorted(outlier for each in parts for outlier in each.outliers)),
         misfit=sum(each.misfit for each in parts),
         absolute=parts[0].absolute,

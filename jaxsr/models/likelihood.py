@@ -194,14 +194,13 @@ def resolution(dataset: Dataset) -> np.ndarray:
     rounding, and never falls below the last bits of the value itself.
     """
     observations = dataset.observations
-    spreads = [
-        np.ptp(values) if len(values) else 0.0
-        for k in range(dataset.observables)
-        for values in [observations.value[observations.observable == k]]
-    ]
     size = np.abs(observations.value)
-    varying = RESOLUTION * np.minimum(np.array(spreads)[observations.observable], size)
-    return np.maximum(varying, np.maximum(4 * np.spacing(size), 1e-120))
+    scales = np.zeros(dataset.observables)
+    for k in np.unique(observations.observable[:NOISE_SAMPLE]):
+        values = observations.value[:NOISE_SAMPLE][observations.observable[:NOISE_SAMPLE] == k]
+        scales[k] = min(np.ptp(values), np.median(np.abs(values)) or np.inf)
+    least = np.maximum(RESOLUTION * scales, 1e-120)
+    return np.maximum(least[observations.observable], 4 * np.spacing(size))
 
 
 def discount(residuals: np.ndarray, absolute: bool, most: float = MOST_DISCOUNT) -> float:

@@ -42,7 +42,7 @@ def _expected_shapes(record: Record) -> list[tuple[np.ndarray, tuple[int, ...]]]
     errors = record.law.uncertainty
     count = len(record.law.names)
     by_constant = [record.law.formula.constants, errors.std, errors.margin, errors.determined]
-    by_target = [record.quality.noise.level, record.quality.noise.floor, record.quality.size]
+    by_target = [record.quality.noise.level, record.quality.noise.floor]
     runs = record.dynamics.runs if record.dynamics else []
     by_target += [run.rmse for run in runs]
     by_constant += [optimum.constants for optimum in record.law.optima]

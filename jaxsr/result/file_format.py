@@ -103,7 +103,6 @@ LAYOUT: dict[type, dict[str, str]] = {
         "noise": "noise",
         "evaluations": "evaluations",
         "stopped": "stopped",
-        "target_sizes": "size",
         "outliers": "outliers",
         "misfit": "misfit",
         "absolute": "absolute",
@@ -154,10 +153,9 @@ DAMAGE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, Rec
 
 
 def _from_version_1(document: Document) -> Document:
-    """Version 2 renamed two keys, and added the account of the data and the outliers."""
+    """Version 2 renamed a key, and added the account of the data and the outliers."""
     quality = dict(document["quality"])
     quality["noise_kind"] = quality.pop("kind")
-    quality["target_sizes"] = quality.pop("size")
     dynamics = document["dynamics"]
     if dynamics is not None:
         # Version 1 did not keep how the other inputs were read.

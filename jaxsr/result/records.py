@@ -95,7 +95,6 @@ class Quality(NamedTuple):
     noise: Noise
     evaluations: int
     stopped: str
-    size: np.ndarray  # of each target, in the units of its noise's level
     outliers: tuple[Outlier, ...] = ()
     misfit: float = np.nan  # -2 log likelihood, up to a term that is the same for every formula
     absolute: bool = False  # whether the loss was absolute, and not squared

@@ -1,16 +1,13 @@
-"""A table as the numbers that a fit takes: its rows in blocks, their weights, the bounds."""
+"""What the search's screen sees of a table or a weak form: one regression with fixed weights."""
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxsr.expressions.operators import DEFAULT_OPERATORS
 from jaxsr.expressions.postfix import Formula, Tree, split
-from jaxsr.models.blocks import (
-    SEARCH_ROWS,
-    magnitudes,
-)
+from jaxsr.models.blocks import SEARCH_ROWS, magnitudes
 from jaxsr.models.linear_operator import Mixing
 from jaxsr.search.shapes import Shapes
 from jaxsr.settings import Settings
@@ -44,14 +41,14 @@ class Data(NamedTuple):
     mixing: Mixing | None = None  # from the model's values on X's rows to y
     units: np.ndarray | None = None  # the dimensions of X's columns, and then of the trees' output
     shapes: Shapes | None = None
-    down_to_zero: bool = False  # whether a law must hold there in columns that are never negative
+    down_to_zero: bool = False  # whether a law must hold there in columns that are amounts
 
     @property
     def proportional(self) -> bool:
         """Whether proportional noise was asked for."""
         return isinstance(self.sigma, str) and self.sigma == "proportional"
 
-    def rows(self, chosen: Any) -> "Data":
+    def rows(self, chosen: np.ndarray | slice) -> "Data":
         sigma = self.sigma[chosen] if isinstance(self.sigma, np.ndarray) else self.sigma
         outer = self.outer and self.outer._replace(columns=self.outer.columns[:, chosen])
         return self._replace(X=self.X[:, chosen], y=self.y[chosen], sigma=sigma, outer=outer)

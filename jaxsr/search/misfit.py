@@ -1,17 +1,21 @@
-"""How well a candidate fits, as -2 log likelihood with the noise level estimated."""
+"""The screen's misfit: -2 log likelihood under fixed weights, with the noise level estimated.
 
-from typing import Any, NamedTuple
+It stands in for `models.likelihood` inside compiled code, where thousands of fits are compared.
+"""
+
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from jaxsr.expressions.arrays import Index
 from jaxsr.expressions.loops import take
 from jaxsr.models.likelihood import RESOLUTION
 from jaxsr.search.dimensions import Units
 
 CONSTANT_NOISE, PROPORTIONAL_NOISE = range(2)
-PROPORTIONAL_COST = 4.0
+PROPORTIONAL_COST = 4.0  # odds of seven to one on constant noise, until the likelihood has its say
 
 
 class Evidence(NamedTuple):
@@ -26,9 +30,10 @@ class Evidence(NamedTuple):
     units: Units | None = None
 
 
-def misfit(evidence: Evidence, loss: Array, noise: Any, absolute: bool) -> Array:
+def misfit(evidence: Evidence, loss: Array, noise: Index, absolute: bool) -> Array:
     """-2 log likelihood, up to a term that is the same for every formula and noise model."""
-    mean, rounding = loss / evidence.rows, take(evidence.rounding, noise)
+    mean = loss / evidence.rows
+    rounding = take(evidence.rounding, noise)
     variance = mean**2 if absolute else mean
     # Dividing by the measured values caps a useless formula's loss at that of predicting zero.
     # Noise in proportion to such a prediction could never have given the data.

@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from jaxsr.data.dataset import Dataset
+from jaxsr.data.observations import Observations
 from jaxsr.expressions.operators import VARIABLE
 from jaxsr.expressions.postfix import Formula
-from jaxsr.models.likelihood import robust_weights
+from jaxsr.models.likelihood import Likelihood, robust_weights
 from jaxsr.runtime.compiled import clock
 from jaxsr.search.archive import Scored
 from jaxsr.search.data import Data, noise_weights
@@ -17,7 +19,6 @@ from jaxsr.search.source import Source, is_default_table, is_poor
 
 ONE_ROUND = 1e-6  # a patience that any round without a gain uses up
 OUTLIER = 4.0  # median residuals, beyond which a row's weight falls under the absolute loss
-FLOORS = 11  # quantiles of the target that are tried as the floor under proportional noise
 
 
 class Products(Source):
@@ -82,9 +83,9 @@ def _columns_by_use(entries: Scored, columns: int) -> np.ndarray:
 def _weights(rows: Data, leader: Formula, noise: int) -> np.ndarray:
     """The weights of the leader's noise model, tempered in case it takes its misfit for noise."""
     weights = noise_weights(rows)[noise]
-    errors = np.abs(rows.predict(leader) - rows.y)
+    predicted = rows.predict(leader)
     if noise == PROPORTIONAL_NOISE:
-        sizes = 1 / weights + np.quantile(1 / weights, np.linspace(0, 1, FLOORS))[:, None]
-        misfit = np.log(np.mean((errors / sizes) ** 2, axis=1)) + 2 * np.log(sizes).mean(axis=1)
-        weights = 1 / sizes[np.argmin(misfit)]
+        dataset = Dataset(rows.X, Observations.of_cells(rows.y))
+        weights = 1 / Likelihood("proportional").errors(dataset, predicted).deviations
+    errors = predicted - rows.y
     return weights * robust_weights(weights * errors, OUTLIER) if rows.absolute else weights
