@@ -1,8 +1,11 @@
 """What was done in each run of an experiment, as opposed to what was measured in it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+
+from jaxsr.data.signals import refined
 
 
 class Design(NamedTuple):
@@ -41,3 +44,25 @@ class Design(NamedTuple):
         runs, run = np.unique(self.run[nodes], return_inverse=True)
         parts = self.t[nodes], run, self.inputs[nodes], self.doses[nodes]
         return Design(*parts, self.start_values[runs], self.clock)
+
+    def finely(self, run: int, began: float, points: int) -> tuple["Design", np.ndarray]:
+        """One run with so many more nodes from its start on, and where its own are among them."""
+        nodes = np.flatnonzero(self.run == run)
+        t = self.t[nodes]
+        dosed = t[self.doses[nodes].any(axis=1)]
+        fine = np.concatenate([t, dosed, np.linspace(min(began, t[0]), t[-1], points)])
+        order = np.argsort(fine, kind="stable")
+        places = np.argsort(order)[: len(t)]
+        doses = np.zeros((len(fine), self.doses.shape[1]))
+        doses[places] = self.doses[nodes]
+        last = np.append(np.diff(t) > 0, True)
+        inputs = refined(t[last], self.inputs[nodes[last]], fine[order])
+        parts = fine[order], np.zeros(len(fine), int), inputs, doses, self.start_values[[run]]
+        return Design(*parts, self.clock), places
+
+
+def joined(runs: Sequence[Design]) -> Design:
+    """Designs of one run each, as one."""
+    t, _, *rest = (np.concatenate(parts) for parts in zip(*(run[:-1] for run in runs), strict=True))
+    run = np.repeat(np.arange(len(runs)), [len(each.t) for each in runs])
+    return Design(t, run, *rest, runs[0].clock)  # type: ignore[call-arg]

@@ -9,6 +9,7 @@ from jaxsr.certify.certificate import Certificate
 from jaxsr.discovery.conclusion import Equations, Finalist, Fitted, conclude
 from jaxsr.discovery.process_candidates import Candidate, Candidates
 from jaxsr.discovery.process_records import result_of
+from jaxsr.fit.global_search import THOROUGH, Thoroughness
 from jaxsr.inference.noise_doubt import with_estimated_weights
 from jaxsr.inference.uncertainty import LEVEL, Uncertainty
 from jaxsr.io.processes import ProcessTable
@@ -25,6 +26,7 @@ def run(
     options: Options,
     show: Show,
     initial_values: Mapping[str, float] | None = None,
+    thoroughness: Thoroughness = THOROUGH,
 ) -> Result:
     """Find or fit the process. `initial_values` of its constants join the drawn starts."""
     with on_host(), blas_on_one_thread():
@@ -35,7 +37,7 @@ def run(
             ranking = search(candidates, show)
         else:
             show(lambda: "fitting from many starts")
-            ranking = [candidates.known(initial_values)]
+            ranking = [candidates.known(initial_values, thoroughness)]
         selected = SelectedProcess(candidates, ranking)
         symbols = [*table.symbols.values(), *table.template.names]
         unproved = options._replace(proof_seconds=0.0)
@@ -98,6 +100,8 @@ class SelectedProcess:
 def _certificate(winner: Candidate) -> Certificate:
     if not len(winner.fit.parameters):
         return Certificate("skipped", "there are no constants to fit")
+    if not winner.starts:
+        return Certificate("skipped", "there is no proof for such a model, and its fit is local")
     reason = (
         f"there is no proof for such a model; {winner.agreed} of {winner.starts} starts reached "
         "this optimum independently, and none a better one"

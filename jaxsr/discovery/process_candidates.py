@@ -13,6 +13,7 @@ from jaxsr.errors import InputError, SimulationError
 from jaxsr.expressions.operators import CONSTANT, VARIABLE
 from jaxsr.expressions.postfix import Formula, Node, rewrite
 from jaxsr.fit.estimate import Estimate
+from jaxsr.fit.global_search import THOROUGH, Thoroughness
 from jaxsr.fit.process_fit import ProcessFit
 from jaxsr.fit.side_by_side import Solved
 from jaxsr.io.processes import ProcessTable
@@ -141,7 +142,9 @@ class Candidates:
             self.likelihood,
         )
 
-    def known(self, initial_values: Mapping[str, float] | None) -> Candidate:
+    def known(
+        self, initial_values: Mapping[str, float] | None, thoroughness: Thoroughness = THOROUGH
+    ) -> Candidate:
         """The global fit of a process that has no unknown function."""
         template = self.table.template
         fit = self.fit_of(template.formula)
@@ -156,7 +159,7 @@ class Candidates:
             for name, value in initial_values.items():
                 constants[0, template.names.index(name)] = value
             guesses = parameters.points(constants)
-        found = fit.fit(self.options.seed, guesses, out_of_time=self.out_of_time)
+        found = fit.fit(self.options.seed, guesses, thoroughness, self.out_of_time)
         if found is None:
             what = (
                 "has a steady state on every row" if self.table.steady else "holds over every run"

@@ -36,6 +36,9 @@ class Thoroughness(NamedTuple):
     patience: int = 24  # generations without a better optimum
 
 
+THOROUGH = Thoroughness()
+
+
 class Optima(NamedTuple):
     """Separate local optima, the best first, and the evidence that it is the global one."""
 
@@ -66,9 +69,13 @@ class GlobalSearch:
         while not self.spent() and stale < thoroughness.patience:
             best = pool.of(np.argsort(self.scores(pool))[:1])
             rough = best.loss[0] == np.inf or self._has_structure(best)
-            least = thoroughness.generations * (1 + rough)
+            least = thoroughness.generations * (1 + (rough and thoroughness.generations > 1))
             agreed = np.sum(self._agree(pool, best) & independent)
-            if generations >= least and agreed >= thoroughness.agreement and (stale or least < 2):
+            if (
+                generations >= least
+                and agreed >= thoroughness.agreement
+                and (stale or generations < 2)
+            ):
                 break
             elite = separate(descent, pool, self.scores(pool), ELITE)
             varied = self._varied(rng, elite.points, count // 2)

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsr.data.dataset import Dataset
-from jaxsr.data.design import Design
+from jaxsr.data.design import Design, joined
 from jaxsr.fit.balance import Balance
 from jaxsr.fit.descent import Descent, Effort, Predict
 from jaxsr.fit.estimate import Estimate
-from jaxsr.fit.global_search import GlobalSearch, Optima, Thoroughness, scores, separate
+from jaxsr.fit.global_search import THOROUGH, GlobalSearch, Optima, Thoroughness, scores, separate
 from jaxsr.fit.normal_equations import Arrow
 from jaxsr.fit.side_by_side import SideBySide, Solved
 from jaxsr.models.likelihood import LeastSquares, Likelihood
@@ -26,6 +26,7 @@ from jaxsr.models.simulator import EXACT, FINE, ROUGH, Accuracy, Simulator
 WORK = 1.2e9  # instructions of the machine for one global search, which take about 20 s
 SEARCH_RUNS = 24  # that the global search sees, besides one for each label of a varied constant
 SEARCH_NODES = 400
+POINTS_ALONG = 6  # at least, inside a run that is seen only at its end
 POOLED = 1e8  # the precision, as a share of the targets' squares, that holds deviations at zero
 REWEIGHTED = 0.5  # a change in the weights after which the global search is repeated
 NEAR = 25.0  # optima that score within this of the best may yet win, once fitted accurately
@@ -160,7 +161,7 @@ class ProcessFit:
         self,
         seed: int,
         guesses: np.ndarray | None = None,
-        thoroughness: Thoroughness = Thoroughness(),  # noqa: B008
+        thoroughness: Thoroughness = THOROUGH,
         out_of_time: Callable[[], bool] = lambda: False,
     ) -> GlobalFit | None:
         """The global fit; None if no constants were found at which every run can be integrated.
@@ -209,10 +210,27 @@ class ProcessFit:
         solution = replace(model, effort=POLISH).solve(found.solution, found.problem)
         return found._replace(solution=solution)
 
-    def states(self, point: np.ndarray, design: Design | None = None) -> np.ndarray:
+    def states(self, point: np.ndarray) -> np.ndarray:
         """The states at each node, as (nodes, states)."""
-        simulator = Simulator(self.process, design or self.design, (), "states")
+        simulator = Simulator(self.process, self.design, (), "states")
         return simulator(self.parameters.values(point[None]), self.sizes, FINE)[0, :, :, 0]
+
+    def along(self, point: np.ndarray, count: int) -> np.ndarray:
+        """The states and the inputs at `count` or more points of some runs, as (columns, points)."""
+        design = self.design
+        most = count if self.process.steady else count // POINTS_ALONG
+        runs = np.unique(np.linspace(0, design.runs - 1, most).round().astype(int))
+        if self.process.steady:
+            design = design.at(runs)
+        else:
+            began = self.starts(point)[0]
+            each = max(count // len(runs) // 2, POINTS_ALONG)
+            design = joined([design.finely(run, began[run], each)[0] for run in runs])
+        simulator = Simulator(self.process, design, (), "states")
+        states = simulator(self.parameters.values(point[None])[:, runs], self.sizes, FINE)[
+            0, :, :, 0
+        ]
+        return np.hstack([states, design.inputs[:, :, 0]])[np.isfinite(states).all(axis=1)].T
 
     def starts(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each run's time at its start, and its states there as (runs, states)."""

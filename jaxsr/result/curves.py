@@ -206,7 +206,7 @@ def process_curves(record: Record, rows: processes.ProcessRows) -> list[Trajecto
     began = {run.name: run.start for run in dynamics.runs}
     found = []
     for run in np.unique(np.linspace(0, len(names) - 1, MOST_RUNS).astype(int)):
-        fine, places = processes.finely(design, run, began.get(names[run], np.inf), CURVE_POINTS)
+        fine, places = design.finely(run, began.get(names[run], np.inf), CURVE_POINTS)
         nodes = np.full(len(design.t), -1)
         nodes[design.run == run] = places
         own = {column: written[run : run + 1] for column, written in labels.items()}

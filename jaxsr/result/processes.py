@@ -6,7 +6,6 @@ import numpy as np
 
 from jaxsr.data.design import Design
 from jaxsr.data.observations import Observations
-from jaxsr.data.signals import refined
 from jaxsr.errors import InputError, SimulationError
 from jaxsr.expressions.postfix import Formula, Tree
 from jaxsr.io.cells import measurements
@@ -153,24 +152,6 @@ def read(
         cells if measured else np.full(len(line.rows), np.nan), line.node
     )
     return columns, layout, ProcessRows(design, observations, line.names, labels)
-
-
-def finely(design: Design, run: int, began: float, points: int) -> tuple[Design, np.ndarray]:
-    """One run with nodes enough for a curve, and where its own nodes are among those."""
-    nodes = np.flatnonzero(design.run == run)
-    t = design.t[nodes]
-    dosed = t[design.doses[nodes].any(axis=1)]
-    fine = np.concatenate([t, dosed, np.linspace(min(began, t[0]), t[-1], points)])
-    order = np.argsort(fine, kind="stable")
-    places = np.argsort(order)[: len(t)]
-    doses = np.zeros((len(fine), design.doses.shape[1]))
-    doses[places] = design.doses[nodes]
-    last = np.append(np.diff(t) > 0, True)
-    inputs = refined(t[last], design.inputs[nodes[last]], fine[order])
-    values = design.start_values[[run]]
-    return Design(
-        fine[order], np.zeros(len(fine), int), inputs, doses, values, design.clock
-    ), places
 
 
 def _start_values(record: Record, columns: Table, layout: Layout, as_fitted: bool) -> np.ndarray:
