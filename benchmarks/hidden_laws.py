@@ -158,7 +158,7 @@ def main() -> None:
     picks = outcomes.count("pick")
     print(
         f"The pick in {picks} of {len(outcomes)}, and the pick or a rival in "
-        f"{picks + outcomes.count('rival')}; a median of {np.median(seconds):.1f} s of processor time."
+        f"{picks + outcomes.count('rival')}; a median of {np.median(seconds):.1f} s."
     )
 
 

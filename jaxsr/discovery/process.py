@@ -1,6 +1,8 @@
 """From an experiment as it was run to a result: fit its process or search in it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.special import stdtrit
@@ -38,18 +40,25 @@ def run(
         else:
             show(lambda: "fitting from many starts")
             ranking = [candidates.known(initial_values, thoroughness)]
-        selected = SelectedProcess(candidates, ranking)
-        symbols = [*table.symbols.values(), *table.template.names]
-        unproved = options._replace(proof_seconds=0.0)
-        _, law, quality, alternatives = conclude(
-            selected, table.observables, symbols, unproved, show
-        )
-        winner = ranking[0]
-        law = law._replace(
-            uncertainty=_for_few_labels(law.uncertainty, winner.fit.parameters),
-            certificate=_certificate(winner),
-        )
-        return result_of(table, ranking, law, quality, alternatives())
+        return concluded(candidates, ranking, show)
+
+
+def concluded(candidates: Candidates, ranking: Sequence[Candidate], show: Show) -> Result:
+    """The result whose answer is the first of those fits."""
+    table = candidates.table
+    selected = SelectedProcess(candidates, ranking)
+    symbols = [*table.symbols.values(), *table.template.names]
+    unproved = candidates.options._replace(proof_seconds=0.0)
+    fitted, law, quality, alternatives = conclude(
+        selected, table.observables, symbols, unproved, show
+    )
+    winner = ranking[0]
+    law = law._replace(
+        uncertainty=_for_few_labels(law.uncertainty, winner.fit.parameters),
+        certificate=_certificate(winner),
+    )
+    local = fitted.local and replace(fitted.local, uncertainty=law.uncertainty)
+    return result_of(table, ranking, law, quality, alternatives(), local)
 
 
 class SelectedProcess:
@@ -76,7 +85,19 @@ class SelectedProcess:
         winner = self.ranking[0]
         solution, errors, _ = winner.estimate
         linear = with_estimated_weights(winner.linear(), self.likelihood, errors)
-        return Fitted(groups, groups[0].formula, solution.predicted, errors, linear)
+        reported = winner.fit.parameters.reported
+        return Fitted(
+            groups,
+            groups[0].formula,
+            solution.predicted,
+            errors,
+            linear,
+            refit=partial(winner.fit.model().refit, solution),
+            near=np.reshape(
+                [point[:reported] for point in winner.others], (len(winner.others), reported)
+            ),
+            penalty=float(solution.point**2 @ solution.precision),
+        )
 
     def improved(self, fitted: Fitted, proved: Sequence[Equations], better: bool) -> Fitted:
         return fitted

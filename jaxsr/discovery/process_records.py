@@ -8,6 +8,7 @@ from jaxsr.data.observations import MEASURED
 from jaxsr.discovery.process_candidates import Candidate
 from jaxsr.expressions.operators import CONSTANT
 from jaxsr.expressions.postfix import Formula, of_trees
+from jaxsr.inference.local_fit import LocalFit
 from jaxsr.io.processes import ProcessTable
 from jaxsr.result.processes import ProcessRows
 from jaxsr.result.records import (
@@ -29,6 +30,7 @@ def result_of(
     law: Law,
     quality: Quality,
     alternatives: Alternatives,
+    local_fit: LocalFit | None = None,
 ) -> Result:
     """`law` and `alternatives` have the formulas of the whole process."""
     winner = ranking[0]
@@ -61,7 +63,7 @@ def result_of(
         r._replace(formula=rates(r.formula), setup=rest(r.formula), functions=functions(r.formula))
         for r in alternatives.rivals
     ]
-    values = np.hstack([points[: len(symbols)]])
+    values = points[: len(symbols)]
     initial = np.array([run.initial for run in dynamics.runs]).T
     ranges = np.column_stack([values.min(axis=1), values.max(axis=1)])
     if not table.steady:
@@ -87,7 +89,9 @@ def result_of(
     }
     design = table.design._replace(start_values=_fitted_start_values(table, dynamics))
     rows = ProcessRows(design, table.dataset.observations, table.names, labels)
-    return Result(source, law, quality, Alternatives(front, rivals), dynamics, rows)
+    return Result(
+        source, law, quality, Alternatives(front, rivals), dynamics, rows, local_fit=local_fit
+    )
 
 
 def _fitted_start_values(table: ProcessTable, dynamics: Dynamics) -> np.ndarray:
@@ -113,6 +117,7 @@ def _dynamics(
     rmse = np.sqrt(squares / np.bincount(cell, minlength=len(squares))).reshape(shape)
 
     began, initial = winner.fit.starts(winner.point)
+    known = [tuple(np.flatnonzero(sizes == 0).tolist()) for sizes in table.fitted_starts]
     lengths = np.bincount(design.run)
     lasts = design.firsts + lengths - 1
     inputs = symbols[len(table.states) :]
@@ -127,7 +132,7 @@ def _dynamics(
         ),
         duration=float(np.median(ends - began)),
         samples=int(np.median(lengths)),
-        runs=list(map(Validation, table.names, began.tolist(), initial, rmse)),
+        runs=list(map(Validation, table.names, began.tolist(), initial, rmse, known)),
         input_readings=table.readings,
         setup=Setup(
             formula=setup,
@@ -138,6 +143,9 @@ def _dynamics(
             ),
             unstated=table.unstated,
             doses=table.doses,
+            largest_doses={
+                s: float(design.doses[:, table.states.index(s)].max()) for s in table.doses
+            },
             steady=table.steady,
             by_row=table.by_row,
             ends=(float(ends.min()), float(ends.max())),

@@ -1,8 +1,8 @@
 """The search for a process's unknown functions, where its states are not all measured.
 
-Flexible forms are fitted first, and give the states. The ordinary search then works on the readings'
-linear response to each function, its finalists are fitted to the runs, and the best is the next
-point to linearise at.
+Flexible forms are fitted first, and give the states. The ordinary search then works on the
+readings' linear response to each function, its finalists are fitted to the runs, and the best is
+the next point to linearise at.
 """
 
 from collections.abc import Callable, Sequence

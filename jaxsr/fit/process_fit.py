@@ -216,7 +216,7 @@ class ProcessFit:
         return simulator(self.parameters.values(point[None]), self.sizes, FINE)[0, :, :, 0]
 
     def along(self, point: np.ndarray, count: int) -> np.ndarray:
-        """The states and the inputs at `count` or more points of some runs, as (columns, points)."""
+        """The states and the inputs at about `count` points of some runs, as (columns, points)."""
         design = self.design
         most = count if self.process.steady else count // POINTS_ALONG
         runs = np.unique(np.linspace(0, design.runs - 1, most).round().astype(int))
@@ -234,13 +234,7 @@ class ProcessFit:
 
     def starts(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each run's time at its start, and its states there as (runs, states)."""
-        design = self.design
-        constants = self.parameters.values(point[None])[0].T
-        unread = np.zeros((self.process.states + design.inputs.shape[1], design.runs))
-        X = np.vstack([unread, design.start_values.T])
-        process = self.process.at(constants)
-        states = [start(X, design.runs) for start in process.starts.each()]
-        return process.start_time(X, design.runs), np.transpose(states)
+        return self.process.at(self.parameters.values(point[None])[0].T).at_start(self.design)
 
     def _reached(self, point: np.ndarray) -> np.ndarray:
         """The states' sizes at a point, where those are smaller than was supposed."""

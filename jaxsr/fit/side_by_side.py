@@ -5,6 +5,7 @@ restricted maximum likelihood in the linearised model (the iteration of Fellner 
 """
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from jaxsr.data.observations import MEASURED
 from jaxsr.fit.descent import Descent, Effort, Predict, Trials
 from jaxsr.fit.estimate import Estimate, estimate
 from jaxsr.fit.normal_equations import RIDGE, Arrow
+from jaxsr.fit.refit import ACCURACY, Refitted
 from jaxsr.models.algebraic import SOFTNESS
 from jaxsr.models.likelihood import LeastSquares, Likelihood
 from jaxsr.models.linear import Linear
@@ -26,6 +28,7 @@ LEAST_SCATTER = 1e-4
 SCATTER_ROUNDS = 30
 SCATTER_SETTLED = 0.01  # of a scatter's logarithm
 ABSOLUTE_ROUNDS = 20
+NEAR_ZERO = 1e-3  # of a constant's fitted value
 NEARBY = Effort(iterations=60, tolerance=1e-6, damping=1e-4)
 
 
@@ -88,6 +91,26 @@ class SideBySide:
             factors = np.maximum(size / (size.mean() + 1e-300), SOFTNESS) ** -0.5
             start = self._with_scatter(start, LeastSquares(targets, weights * factors))
         return start._replace(leverage=np.full(len(targets), start.leverage.mean()))
+
+    def refit(
+        self, solution: Solved, constants: np.ndarray, bounds: np.ndarray, problem: LeastSquares
+    ) -> Refitted:
+        """A `Refit` round a solution, whose scatters stay as they are."""
+        arrow = copy(self.arrow)
+        arrow.parameters = parameters = arrow.parameters.within(bounds)
+        point = np.append(constants, solution.point[parameters.reported :])
+        # No logarithmic step leads away from zero.
+        point = np.where(parameters.logarithmic & (point == 0), NEAR_ZERO * solution.point, point)
+        point = np.clip(point, *parameters.bounds)
+        effort = self.effort._replace(tolerance=ACCURACY / len(problem.targets))
+        model = replace(self, arrow=arrow, effort=effort)
+        if self.likelihood.absolute:
+            point = model.solve(model.at(point)._replace(scatter=solution.scatter), problem).point
+        else:
+            descent = model.descent(problem, solution.precision)
+            point = descent(descent.at(point[None]), effort).points[0]
+        penalty = float(point**2 @ solution.precision)
+        return Refitted(point[: parameters.reported], self.at(point).predicted, penalty)
 
     def linear(self, solution: Solved, problem: LeastSquares) -> Linear:
         """The fit in the reported entries, with the others projected out."""

@@ -90,6 +90,28 @@ def best_row(laws: Sequence[Hypothesis], box: np.ndarray, noise: Noise) -> RowDe
     return RowDesign(*_maximise(score, box, ROW_TRIALS))
 
 
+def best_trial(
+    laws: Sequence[Hypothesis],
+    box: np.ndarray,
+    noise: Noise,
+    forecast: Callable[[int, np.ndarray], np.ndarray],
+    repeats: float,
+) -> RowDesign:
+    """The best settings within a box, where each planned sample stands for `repeats` of them.
+
+    `forecast` takes a law's place and the trials, and gives (trials, samples, observables, layers):
+    each reading, and its sensitivities to the constants.
+    """
+
+    def score(trials: np.ndarray) -> _Scores:
+        layers = [forecast(place, trials) for place in range(len(laws))]
+        sigma = noise.at(layers[0][..., 0]).reshape(len(trials), -1) / np.sqrt(repeats)
+        flat = [each.reshape(*sigma.shape, -1) for each in layers]
+        return _scores(laws, [_Forecast(f[..., 0], f[..., 1:], f[..., :0]) for f in flat], sigma)
+
+    return RowDesign(*_maximise(score, box, 4 * RUN_TRIALS))
+
+
 def best_run(
     laws: Sequence[Hypothesis], limits: RunLimits, noise: Noise, integrate: Integrator
 ) -> RunDesign:

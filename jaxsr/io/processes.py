@@ -11,7 +11,6 @@ from jaxsr.data.design import Design
 from jaxsr.data.observations import Observations
 from jaxsr.data.runs import Runs
 from jaxsr.errors import InputError, unknown
-from jaxsr.expressions.operators import CONSTANT
 from jaxsr.expressions.template import Template
 from jaxsr.io.cells import measurements, numbers, special_cells
 from jaxsr.io.columns import Table
@@ -131,6 +130,25 @@ def needs_process(columns: Table, keywords: ProcessKeywords) -> bool:
 def select_process(columns: Table, keywords: ProcessKeywords) -> ProcessTable:
     """Read and check everything, so that an impossible model gets its one line before any fit."""
     return _Reading(columns, keywords).table()
+
+
+def restates_start(
+    process: Process, design: Design, observations: Observations, fitted: np.ndarray
+) -> np.ndarray:
+    """The cells that only restate a known start, and would pass for readings with no error."""
+    began, starts = process.known_starts(design)
+    expected = np.full((design.runs, process.observables), np.nan)
+    for state, observable in process.measured.items():
+        expected[:, observable] = np.where(
+            fitted[:, state] | process.steady, np.nan, starts[:, state]
+        )
+    run = design.run[observations.point]
+    same = np.isclose(observations.value, expected[run, observations.observable], rtol=1e-9, atol=0)
+    return (
+        same
+        & (observations.point == design.firsts[run])
+        & (design.t[observations.point] == began[run])
+    )
 
 
 class _Reading:
@@ -439,32 +457,22 @@ class _Reading:
     ) -> dict[str, np.ndarray]:
         """Each measured column, without the cells that only restate a known start."""
         line = layout.line
-        run = line.run[line.node]
-        unread = np.full((process.states + design.inputs.shape[1], design.runs), np.nan)
-        X = np.vstack([unread, design.start_values.T])
-        starts = process.at(np.full(len(process.formula.constants), np.nan))
-        began = starts.start_time(X, design.runs)
-        fixed = CONSTANT not in process.start_time.tree.op and not process.start_time.columns
-        if fixed and (late := began > design.t[design.firsts]).any():
+        began = process.known_starts(design)[0]
+        if not process.start_time.columns and (late := began > design.t[design.firsts]).any():
             raise InputError(
                 f"the start of run {line.names[late.argmax()]!r} is after its first row"
             )
-        at_start = (line.node == design.firsts[run]) & (line.t[line.node] == began[run])
-        cells = {}
-        for header in headers:
-            values = measurements(header, self.columns[header]).values.copy()
-            values[np.isinf(values) | copies_of(self.columns, [header])[:, 0]] = np.nan
-            if header not in self.observed and not self.steady:
-                state = self.states.index(header)
-                start = np.where(
-                    fitted[:, state] > 0, np.nan, starts.starts.each()[state](X, design.runs)
-                )
-                same = np.isclose(values[line.rows], start[run], rtol=1e-9, atol=0)
-                values[line.rows[same & at_start]] = np.nan
-            elif header in self.observed and np.isnan(values[line.rows]).all():
+        if not headers:
+            return {}
+        Y = np.column_stack([measurements(name, self.columns[name]).values for name in headers])
+        Y[np.isinf(Y) | copies_of(self.columns, headers)] = np.nan
+        for header, values in zip(headers, Y[line.rows].T, strict=True):
+            if header in self.observed and np.isnan(values).all():
                 raise InputError(f"the observed column {header!r} has no values")
-            cells[header] = values
-        return cells
+        readings = Observations.of_cells(Y[line.rows], line.node, rows=line.rows)
+        restated = readings.subset(restates_start(process, design, readings, fitted > 0))
+        Y[restated.row, restated.observable] = np.nan
+        return dict(zip(headers, Y.T, strict=True))
 
     def _observations(self, layout: Layout, cells: dict[str, np.ndarray]) -> Observations:
         columns = self.columns

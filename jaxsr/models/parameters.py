@@ -4,6 +4,7 @@ A *point* is a vector with an entry for each unknown. An *experiment* is a run, 
 """
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -102,6 +103,12 @@ class Parameters:
         """By how much each entry changes for each unit of a small step."""
         linear = np.where(self.deviation, 1, np.hypot(points, self._typical))
         return np.where(self.logarithmic, points, linear)
+
+    def within(self, bounds: np.ndarray) -> "Parameters":
+        """With other bounds (2, reported) on the reported entries."""
+        other = copy(self)
+        other.bounds = np.hstack([bounds, self.bounds[:, self.reported :]])
+        return other
 
     def moved(self, points: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """The points after those steps, within the bounds."""

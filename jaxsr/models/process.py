@@ -58,6 +58,20 @@ class Process(NamedTuple):
     def at(self, constants: np.ndarray) -> "Process":
         return self._replace(formula=self.formula._replace(constants=constants))
 
+    def at_start(self, design: Design) -> tuple[np.ndarray, np.ndarray]:
+        """Each run's time at its start, and its states there as (runs, states).
+
+        The constants may have a value for each run.
+        """
+        unread = np.zeros((self.states + design.inputs.shape[1], design.runs))
+        X = np.vstack([unread, design.start_values.T])
+        states = [start(X, design.runs) for start in self.starts.each()]
+        return self.start_time(X, design.runs), np.transpose(states)
+
+    def known_starts(self, design: Design) -> tuple[np.ndarray, np.ndarray]:
+        """The same, with NaN for what depends on a constant."""
+        return self.at(np.full(len(self.formula.constants), np.nan)).at_start(design)
+
     def with_offsets(self, states: np.ndarray, first_column: int) -> "Process":
         """With a further constant in the start of each of those states, times a further column."""
         trees = [nodes_of(each.tree) for each in self.formula.each()]

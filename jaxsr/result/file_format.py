@@ -136,6 +136,7 @@ LAYOUT: dict[type, dict[str, str]] = {
         "start_ranges": "start_ranges",
         "unstated": "unstated",
         "doses": "doses",
+        "largest_doses": "largest_doses",
         "steady": "steady",
         "by_row": "by_row",
         "ends": "ends",

@@ -13,7 +13,7 @@ from jaxsr.inference import design
 from jaxsr.inference.rivals import MOST_DELTA
 from jaxsr.inference.uncertainty import square_root
 from jaxsr.io.names import find
-from jaxsr.result import tables
+from jaxsr.result import process_planning, tables
 from jaxsr.result.records import Dynamics, Law, Record
 
 Ranges = Mapping[str, float | tuple[float, float]]
@@ -63,7 +63,8 @@ class Experiment:
         return "\n".join(lines)
 
     def _run_lines(self, start: str, t: np.ndarray) -> list[str]:
-        lines = [f"Start at {start}, and take {len(t)} samples up to time {short(t[-1])}."]
+        where = f"at {start}" if start else "as before"
+        lines = [f"Start {where}, and take {len(t)} samples up to time {short(t[-1])}."]
         for name, profile in (self.inputs or {}).items():
             if name not in self.conditions:
                 steps = np.flatnonzero(np.diff(profile, prepend=np.nan) != 0)
@@ -105,6 +106,7 @@ def plan(record: Record, ranges: Ranges | None) -> Experiment | None:
     time = [record.dynamics.time] if record.dynamics else []
     # A range for a column that no law uses is no mistake, though it changes nothing.
     known = dict.fromkeys([*source.symbols, *time, *source.offered, *source.columns_left_out])
+    known |= dict.fromkeys(process_planning.adjustable(record) if record.setup else ())
     asked = read_ranges(ranges, known)
     for name in ranges or ():
         tables.require_same_unit(str(name), find(str(name), known), source)
@@ -121,6 +123,9 @@ def plan(record: Record, ranges: Ranges | None) -> Experiment | None:
     dynamics = record.dynamics
     if dynamics.time in asked:
         dynamics = dynamics._replace(duration=run_length(dynamics.time, asked[dynamics.time]))
+    if record.setup:
+        conditions, t, gains = process_planning.plan_process(record, laws, asked, dynamics.duration)
+        return _with_gains(Experiment(conditions, [], t, None if t is None else {}), gains, record)
     return _plan_run(laws, box, record, dynamics)
 
 

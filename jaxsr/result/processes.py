@@ -12,6 +12,7 @@ from jaxsr.io.cells import measurements
 from jaxsr.io.columns import Table
 from jaxsr.io.conversion import counterpart, header_like
 from jaxsr.io.designs import Layout, layout_of, timeline_of_rows
+from jaxsr.io.experiments import copies_of
 from jaxsr.io.names import matches
 from jaxsr.io.scopes import labels_of
 from jaxsr.io.timelines import timeline
@@ -146,11 +147,15 @@ def read(
     for column, header in headers.items():
         written, places = labels_of(header, columns[header], line.rows, line.run[line.node])
         labels[column] = [written[place] for place in places]
-    readings = [measurements(name, columns[name]).values for name in setup.observables if measured]
-    cells = np.reshape(readings, (len(readings), count)).T[line.rows]
-    observations = Observations.of_cells(
-        cells if measured else np.full(len(line.rows), np.nan), line.node
-    )
+    observations = Observations.of_cells(np.full(1, np.nan))
+    if measured:
+        readings = [measurements(name, columns[name]) for name in setup.observables]
+        values = np.column_stack([each.values for each in readings])[line.rows]
+        censored = np.column_stack([each.censored for each in readings])[line.rows]
+        values[np.isinf(values) | copies_of(columns, list(setup.observables))[line.rows]] = np.nan
+        observations = Observations.of_cells(
+            values, line.node, censored, columns.positions(line.rows)
+        )
     return columns, layout, ProcessRows(design, observations, line.names, labels)
 
 

@@ -45,21 +45,23 @@ def profile_table(fit: LocalFit, names: list[str], place: int) -> dict[str, np.n
 def local_fit(record: Record, table: tables.TableLike, sigma: object) -> LocalFit:
     """The record's fit, on the table that it was made from."""
     quality = record.quality
-    if record.setup is not None:
-        raise InputError("such a model has its profiles only before it is saved; fit it again")
     if table is None:
         raise InputError("this result has no rows, so give profile the table that was fitted")
     if quality.kind == "given" and sigma is None:
         raise InputError("this law was fitted with a sigma, so give profile that sigma too")
     if record.dynamics is None:
         dataset, predicted, refit = _of_table(record, table, sigma)
+    elif record.setup is not None:
+        from jaxsr.result.process_profiling import model_of
+
+        dataset, predicted, refit = model_of(record, table, sigma)
     else:
         dataset, predicted, refit = _of_runs(record, record.dynamics, table, sigma)
 
     observations = dataset.observations
     outliers = np.zeros(observations.count, bool)
     for each in quality.outliers:
-        in_column = observations.observable == record.source.targets.index(each.column)
+        in_column = observations.observable == record.measured.index(each.column)
         outliers |= in_column & (observations.row == each.row)
     misses = (predicted - observations.value)[~outliers & (observations.censored == 0)]
     scale = observations.value @ observations.value
@@ -76,7 +78,9 @@ def local_fit(record: Record, table: tables.TableLike, sigma: object) -> LocalFi
     best = Refitted(constants, predicted)
     likelihood = Likelihood(absolute=quality.absolute)
     fit = LocalFit(dataset, likelihood, errors, best, bounds, record.law.uncertainty, refit)
-    return replace(fit, best=min(best, fit.from_start(constants), key=fit.delta))
+    refitted = fit.from_start(constants)
+    # The record does not hold what scatter between labels adds to its loss.
+    return replace(fit, best=refitted if record.law.random else min(best, refitted, key=fit.delta))
 
 
 def _of_table(

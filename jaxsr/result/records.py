@@ -155,6 +155,7 @@ class Setup(NamedTuple):
     start_ranges: np.ndarray  # (start columns, 2)
     unstated: int  # how many of those, the last, are starts that were given no formula
     doses: Mapping[str, str]  # the column of each dosed state
+    largest_doses: Mapping[str, float]
     steady: bool  # whether each row is a steady state, so that the time is no column
     by_row: bool  # whether each row is a run
     ends: tuple[float, float]  # the earliest and the latest time at which a run ended
