@@ -86,6 +86,7 @@ def parsed(arguments: list[str] | None) -> argparse.Namespace:
     add("--max-evaluations", type=int)
     add("--certify", action="store_true", help="prove the constants too, and count the proofs")
     add("--misses", action="store_true", help="print each pick that is not exact")
+    add("--record", type=Path, metavar="FILE", help="append each answer and its time, as JSON")
     add("--causes", action="store_true", help="sort jaxsr's misses by their cause")
     return parser.parse_args(arguments)
 
@@ -104,6 +105,10 @@ def main(arguments: list[str] | None = None) -> dict[str, list[Trial]]:
             if tool == "pysr" and seed != seeds[0]:
                 continue
             done.append(last := trial(tool, problem, seed, options))
+            if options.record:
+                line = {"tool": tool, "id": problem["id"], "seed": seed, **last._asdict()}
+                with options.record.open("a") as file:
+                    print(json.dumps(line, default=bool), file=file)
             verdict = "open" if last.exact else "surplus" if last.recovered else "missed"
             if options.causes and tool == "latent" and not last.recovered:
                 verdict = cause(problem, *table_for(problem, seed, options), last.formula, seed)
