@@ -1,6 +1,8 @@
 """What users call: from a table to its law, and from runs to their differential equations."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
 from jaxsr.certify import process as solvers
 from jaxsr.io.processes import ProcessTable
@@ -26,6 +28,10 @@ def discover(
     *,
     formula: str | None = None,
     features: Iterable[str] | None = None,
+    candidates: Mapping[str, str] | None = None,
+    define: Mapping[str, str] | None = None,
+    vary: Mapping[str, str] | str | None = None,
+    random: Mapping[str, str] | str | None = None,
     seed: int = 0,
     time_limit: float | None = None,
     max_evaluations: int | None = None,
@@ -50,6 +56,11 @@ def discover(
         formula: What is known, such as "k*exp(-E/T)*f(A, B)". A column's name is a variable, any
             other name a constant to fit, and an unknown function a part to discover.
         features: The columns that the formula may use. By default, every numeric one.
+        candidates: Formulas by name, in place of `formula`. The result is the best, with a ranking.
+        define: Named parts of the formula, in order, such as {"k": "A*exp(-E/T)"}.
+        vary: Constants that have a value for each label of a column, such as {"k": "lot"}. With the
+            column's name alone, the data decides which constants differ.
+        random: The same for constants that scatter round a common value, which is reported.
         seed: The same seed, data and machine give the same result, unless a time limit cuts in.
         time_limit: Seconds of search, not counting compilation.
         max_evaluations: The most structures whose constants are fitted.
@@ -79,6 +90,10 @@ def discover(
         target=target,
         formula=formula,
         features=features,
+        candidates=candidates,
+        define=define,
+        vary=vary,
+        random=random,
         sigma=sigma,
         bounds=bounds,
         guesses=guesses,
@@ -96,6 +111,7 @@ def discover_ode(
     experiment: str | None = None,
     *,
     formula: Mapping[str, str] | None = None,
+    candidates: Mapping[str, Mapping[str, str]] | None = None,
     initial: TableLike | None = None,
     hold: Iterable[str] = (),
     define: Mapping[str, str] | None = None,
@@ -151,6 +167,7 @@ def discover_ode(
         inputs=inputs,
         experiment=experiment,
         formula=formula,
+        candidates=candidates,
         initial=initial,
         hold=hold,
         define=define,
@@ -169,6 +186,8 @@ def discover_ode(
 def answer(request: Request, table: TableLike, progress: bool | None) -> Result:
     """Read and check the table, and only then load JAX and search it."""
     options = request.options
+    if request.candidates is not None:
+        return _best_candidate(request, table, progress)
     if isinstance(request, RunsRequest):
         runs, bounds = request.read(table)
         with display(progress) as show:
@@ -187,8 +206,28 @@ def answer(request: Request, table: TableLike, progress: bool | None) -> Result:
         from jaxsr.discovery.table import run
         from jaxsr.discovery.targets import joined
 
+        if targets[0][0].scopes or targets[0][0].open_scope:
+            from jaxsr.discovery.labelled import run
+
         results = [run(selection, bounds, options, show) for selection, bounds in targets]
         return joined(results, [selection for selection, _ in targets])
+
+
+def _best_candidate(request: Request, table: TableLike, progress: bool | None) -> Result:
+    """Only the winner is worth a proof, for which it is fitted again."""
+    requests = request.each_candidate(table)
+    _require_solver(request.options)
+    from jaxsr.discovery.candidates import best_of
+
+    def fit(own: Request) -> Result:
+        unproved = own.options._replace(proof_seconds=0.0)
+        return answer(replace(own, options=unproved), table, progress)
+
+    def conclude(name: str, columns: Sequence[str]) -> Result:
+        return answer(requests[name].with_columns(columns), table, progress)
+
+    fits = {name: partial(fit, own) for name, own in requests.items()}
+    return best_of(fits, conclude, proved=request.options.proof_seconds > 0)
 
 
 def _require_solver(options: Options) -> None:

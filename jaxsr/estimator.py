@@ -34,6 +34,10 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         self,
         *,
         formula: str | None = None,
+        candidates: Mapping[str, str] | None = None,
+        define: Mapping[str, str] | None = None,
+        vary: Mapping[str, str] | str | None = None,
+        random: Mapping[str, str] | str | None = None,
         operators: Iterable[str] | None = None,
         loss: str | None = None,
         sigma: str | None = None,
@@ -51,6 +55,10 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.formula = formula
+        self.candidates = candidates
+        self.define = define
+        self.vary = vary
+        self.random = random
         self.operators = operators
         self.loss = loss
         self.sigma = sigma
@@ -118,6 +126,17 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         features = validate_data(self, X, dtype=float, reset=False)
         values = self.result_.predict(dict(zip(self._features(), features.T, strict=True)), index)
         return values.reshape(len(features), *self._target_shape)
+
+    def band(
+        self, X: ArrayLike, level: float = 0.95, noise: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The low and high edges round `predict`'s values, as `Result.band` gives them."""
+        check_is_fitted(self)
+        features = validate_data(self, X, dtype=float, reset=False)
+        table = dict(zip(self._features(), features.T, strict=True))
+        edges = np.array(self.result_.band(table, level, noise))
+        low, high = edges.reshape(2, len(features), *self._target_shape)
+        return low, high
 
     def sympy(self) -> "sympy.Expr | dict[str, sympy.Expr]":
         check_is_fitted(self)

@@ -3,18 +3,19 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from inspect import signature
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxsr.errors import InputError, unknown
+from jaxsr.io.candidates import mentioned, naming_candidate, read_candidates, without
 from jaxsr.io.columns import Table, as_table, columns_of
 from jaxsr.io.definitions import written_out
 from jaxsr.io.experiments import Experiments, select_runs
 from jaxsr.io.names import listed, unused
 from jaxsr.io.processes import ProcessKeywords, ProcessTable, needs_process, select_process
-from jaxsr.io.selection import Selection, read_shapes, select
+from jaxsr.io.selection import Modelling, Selection, read_shapes, select
 from jaxsr.io.units import read_units, unit_texts
 from jaxsr.options import Bounds, GivenBounds, Options, bounds_of, checked
 from jaxsr.result.result import Result
@@ -36,6 +37,30 @@ class _Common:
     bounds: GivenBounds = None
     guesses: Guesses = None
     units: Mapping[str, str] | bool | None = None
+    candidates: Mapping[str, Any] | None = None
+
+    compared: ClassVar[str] = "formula"  # the keyword that each of the candidates stands for
+
+    def each_candidate(self, table: TableLike) -> dict[str, Self]:
+        """A request for each. Bounds and labels apply to the candidates that have those names."""
+        if getattr(self, self.compared) is not None:
+            raise InputError(f"give {self.compared} or candidates, not both")
+        candidates = read_candidates(self.candidates)
+        define = getattr(self, "define", None)
+        shared = [getattr(self, keyword, None) for keyword in ("observe", "initial")]
+        names = {name: mentioned([own, shared], define) for name, own in candidates.items()}
+        every = set().union(*names.values())
+        requests = {}
+        for name, own in candidates.items():
+            changes = {"candidates": None, self.compared: own}
+            for keyword in ("bounds", "vary", "random"):
+                changes[keyword] = without(getattr(self, keyword), every - names[name])
+            requests[name] = replace(self, **changes)  # type: ignore[arg-type]
+        return requests
+
+    def with_columns(self, headers: Sequence[str]) -> Self:
+        """The request for a result that can also hold the laws of candidates with those columns."""
+        return self
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +69,23 @@ class TableRequest(_Common):
     formula: str | Mapping[str, str] | None = None
     features: Iterable[str] | None = None
     shapes: Shapes | None = None
+    define: Mapping[str, str] | None = None
+    vary: Mapping[str, str] | str | None = None
+    random: Mapping[str, str] | str | None = None
     relative_sigma: bool = False  # whether `sigma` is known only up to a common factor
+    alongside: Sequence[str] = ()  # the other candidates' formulas
+
+    def each_candidate(self, table: TableLike) -> dict[str, Self]:
+        """All get the rows that are complete for every one of them."""
+        requests = super().each_candidate(table)
+        if len(self._targets(table)[1]) > 1:
+            raise InputError("candidates are for one target")
+        formulas = []
+        for name, request in requests.items():
+            with naming_candidate(name):
+                request.read(table)
+            formulas.append(str(request.formula))
+        return {name: replace(own, alongside=formulas) for name, own in requests.items()}
 
     def read(self, table: TableLike) -> list[tuple[Selection, Bounds]]:
         """Each target's rows and columns, with the bounds on its constants."""
@@ -52,13 +93,16 @@ class TableRequest(_Common):
             raise InputError("guesses and shapes are for a search without a formula")
         columns, several = self._targets(table)
         sigma = "constant" if self.options.paper and self.sigma is None else self.sigma
+        model = Modelling(self.define, self.vary, self.random, self.alongside)
+        if model.label_columns and (len(several) > 1 or self.options.paper):
+            raise InputError("vary and random are for one target, and not for the paper preset")
         selections = []
         targets: Sequence[Any] = several or (self.target,)
         for target in targets:
             formula: Any = self.formula
             if isinstance(formula, Mapping) and several:
                 formula = formula.get(target)
-            one = select(columns, target, self.features, sigma, formula, several)
+            one = select(columns, target, self.features, sigma, formula, several, model)
             selections.append(
                 replace(
                     one,
@@ -93,6 +137,28 @@ class TableRequest(_Common):
 
 @dataclass(frozen=True, kw_only=True)
 class RunsRequest(_Common, ProcessKeywords):
+    as_process: bool = False  # even if the runs are plain
+
+    def each_candidate(self, table: TableLike) -> dict[str, Self]:
+        """If one is a process all are, so that they are fitted to the same observations."""
+        requests = super().each_candidate(table)
+        states = {n: {*r.formula} for n, r in requests.items() if isinstance(r.formula, Mapping)}
+        for name, own in states.items():
+            others = set().union(*states.values()) - own
+            initial = without(self.initial, others)
+            requests[name] = replace(
+                requests[name], initial=initial, doses=without(self.doses, others)
+            )
+        kinds = set()
+        for name, request in requests.items():
+            with naming_candidate(name):
+                kinds.add(type(request.read(table)[0]))
+        return {name: replace(own, as_process=len(kinds) > 1) for name, own in requests.items()}
+
+    def with_columns(self, headers: Sequence[str]) -> Self:
+        inputs = [self.inputs] if isinstance(self.inputs, str) else [*self.inputs]
+        return replace(self, inputs=[*inputs, *(name for name in headers if name != self.time)])
+
     def read(self, table: TableLike) -> tuple[Experiments | ProcessTable, Bounds]:
         """The runs, with the bounds on the system's constants.
 
@@ -100,7 +166,7 @@ class RunsRequest(_Common, ProcessKeywords):
         """
         columns = as_table(table, str(self.time or next(iter(self.observe or ()), "")))
         formula = written_out(self.formula, self.define, columns) if self.define else self.formula
-        if (self.define and formula is None) or needs_process(columns, self):
+        if self.as_process or (self.define and formula is None) or needs_process(columns, self):
             return self._process(columns)
         assert self.time is not None
         runs = select_runs(
@@ -144,7 +210,12 @@ Request = TableRequest | RunsRequest
 def request_of(keywords: Mapping[str, Any]) -> Request:
     """From the keywords of `discover`, or if they have no target, of `discover_ode`."""
     kind = TableRequest if "target" in keywords else RunsRequest
-    own = {field.name for field in fields(kind)} - {"options", "relative_sigma"}
+    own = {field.name for field in fields(kind)} - {
+        "options",
+        "relative_sigma",
+        "alongside",
+        "as_process",
+    }
     common = signature(checked).parameters.keys()
     for name in sorted(keywords.keys() - own - common):
         raise unknown("keyword", name, [*own, *common])

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.optimize import curve_fit
 
 import jaxsr
-from benchmarks.coverage import coverage
+from benchmarks.coverage import one_table
 from jaxsr.io.formulas import parse
 from tests.support import is_exactly, noisy, uniform, values
 
@@ -61,7 +61,10 @@ def test_nists_harder_sets_need_no_starting_values(lab, name):
 
 @pytest.mark.parametrize("options", [{}, {"loss": "absolute"}, {"sigma": "proportional"}])
 def test_the_intervals_cover_the_truth(options):
-    assert 0.9 <= coverage(rows=40, trials=150, **options) <= 0.99
+    rng = np.random.default_rng(0)
+    trials = [one_table(rng, rows=40, **options) for _ in range(150)]
+    for what in trials[0]:
+        assert 0.9 <= np.mean([trial[what] for trial in trials]) <= 0.99, what
 
 
 @pytest.mark.parametrize(

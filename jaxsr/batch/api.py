@@ -90,7 +90,7 @@ def each_outcome(
             def run(some: Sequence[TableLike], how: dict[str, Any]) -> Batch:
                 return _in_order(stream(_named(some, None), how, executor, devices))
 
-            if keywords.get("formula") is not None:
+            if keywords.get("formula") is not None or keywords.get("candidates"):
                 raise InputError("a formula is shared already; leave out shared")
             show(lambda: "finding a law for all groups")
             named = list(named)
@@ -116,6 +116,8 @@ def summary_row(name: str, outcome: Outcome) -> dict[str, Any]:
         "rivals": len(outcome.rivals),
         "outliers": len(outcome.quality.outliers),
     }
+    if ranking := outcome.alternatives.ranking:
+        row |= {"candidate": ranking[0].name, "weight": ranking[0].weight}
     for (constant, value), std in zip(
         outcome.constants.items(), outcome.law.uncertainty.std, strict=True
     ):

@@ -53,6 +53,7 @@ def _parser() -> argparse.ArgumentParser:
             type=names_in,
             help="a shape that it must have in these columns",
         )
+    _model_options(add)
     _file_options(add)
     _search_options(add)
 
@@ -120,6 +121,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _model_options(add: AddOption) -> None:
+    add("--candidates", action="append", metavar="NAME:FORMULA", help="one of several to rank")
     add("--define", action="append", metavar="NAME=FORMULA", help="a named part, such as r=k*A*B")
     add("--vary", action="append", metavar="k=COLUMN", help="a constant for each label there")
     add("--random", action="append", metavar="k=COLUMN", help="one that scatters between those")

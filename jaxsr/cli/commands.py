@@ -19,7 +19,7 @@ from jaxsr.inference.uncertainty import LEVEL
 from jaxsr.io.columns import Table, as_table
 from jaxsr.io.names import matches
 from jaxsr.io.selection import SHAPES
-from jaxsr.result import scopes, tables
+from jaxsr.result import labelled, tables
 from jaxsr.result.bands import simulated_names
 
 
@@ -33,6 +33,14 @@ def fit(file: Path, target: str, sheet: str | None = None, **options: Any) -> in
     table = as_table(file, several[0], sheet)
     if shapes := {name: options.pop(name) for name in SHAPES if name in options}:
         options["shapes"] = shapes
+    # A column's name alone leaves it to the data which constants differ.
+    alone = {n: options.pop(n)[0] for n in ("vary", "random") if _is_one_name(options.get(n))}
+    _read_mappings(options)
+    options |= alone
+    if "candidates" in options:
+        options["candidates"] = _candidates(
+            [p for t in options["candidates"] for p in t.split(";")]
+        )
     is_one = len(several) == 1 or matches(target, table)
     return _find(table, [file], target=target if is_one else several, **options)
 
@@ -53,6 +61,9 @@ def ode(
     files = [file]
     if formula:
         options["formula"] = _equations(formula, options.get("states", []))
+    if "candidates" in options:
+        named = _candidates(options["candidates"]).items()
+        options["candidates"] = {n: _equations([t], options.get("states", [])) for n, t in named}
     if "=" in initial and not os.path.exists(initial):
         options["initial"] = _mapping([initial], "--initial")
     elif initial:
@@ -74,8 +85,8 @@ def predict(
     result = jaxsr.load(model)
     if result.dynamics and (band or noise):
         raise InputError("a system's band is of its runs; use simulate")
-    used = result.law.formula.columns
-    table = tables.read(file, (list(result.symbols)[place] for place in used), sheet)
+    needed = [list(result.symbols)[place] for place in result.law.formula.columns]
+    table = tables.read(file, (name for name in needed if name not in result.law.varied), sheet)
     names = [f"d{name}/dt" for name in result.targets] if result.dynamics else result.targets
 
     def named(values: Any) -> dict[str, np.ndarray]:
@@ -86,10 +97,9 @@ def predict(
         if band is not None or noise:
             edges = result.band(table, LEVEL if band is None else band, noise)
             values |= _edge_columns(names, *map(named, edges))
-    table = scopes.with_varied(
-        table, result.law, result.law.formula.constants, [list(result.symbols)[k] for k in used]
-    )
-    features, _ = tables.features(table, used, result.source)
+    rows = labelled.read_rows(table, result.law.formula, result.law, result.source)
+    features = {column: np.array(own.written)[own.places] for column, own in rows.labels.items()}
+    features |= {list(result.symbols)[place]: cells for place, cells in rows.columns.items()}
     write_table(features | values, output, json)
 
 
@@ -170,6 +180,23 @@ def _find(
         raise InputError(f"--{name} needs --group")
     find_one(table, **options)
     return None
+
+
+def _is_one_name(texts: list[str] | None) -> bool:
+    return texts is not None and len(texts) == 1 and "=" not in texts[0]
+
+
+def _candidates(texts: list[str]) -> dict[str, str]:
+    """Each is a name, a colon or `=`, and what the candidate is."""
+    named: dict[str, str] = {}
+    for text in filter(str.strip, texts):
+        name, *rest = (part.strip() for part in re.split("[:=]", text, maxsplit=1))
+        if not (name and rest):
+            raise InputError(f"--candidates needs a name and a colon before {text.strip()!r}")
+        if name in named:
+            raise InputError(f"--candidates has {name!r} twice")
+        named[name] = rest[0]
+    return named
 
 
 def _read_mappings(options: dict[str, Any]) -> None:

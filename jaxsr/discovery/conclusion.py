@@ -20,6 +20,7 @@ from jaxsr.expressions.postfix import Formula, join, of_trees
 from jaxsr.expressions.template import Template
 from jaxsr.fit.redundancy import merge_redundant
 from jaxsr.fit.refit import Refit, Refitted
+from jaxsr.inference.labels import for_few_labels
 from jaxsr.inference.local_fit import LocalFit
 from jaxsr.inference.noise_doubt import widened
 from jaxsr.inference.optima import separate_optima
@@ -28,6 +29,7 @@ from jaxsr.inference.rivals import rivals_among
 from jaxsr.inference.uncertainty import from_linear
 from jaxsr.models.likelihood import Errors, Likelihood
 from jaxsr.models.linear import Linear
+from jaxsr.models.parameters import Parameters
 from jaxsr.models.regression import Fitting
 from jaxsr.options import Options
 from jaxsr.progress import Show
@@ -54,6 +56,7 @@ class Fitted(NamedTuple):
     refit: Refit | None = None  # with which profiles are made, and other optima checked
     near: np.ndarray | None = None  # (fits, constants): where other starts fitted about as well
     penalty: float = 0.0  # as in `Refitted`
+    parameters: Parameters | None = None  # if constants differ between labels
     local: LocalFit | None = None  # which `conclude` makes of those, for the result to keep
 
 
@@ -138,6 +141,8 @@ def conclude(
         fitted.predicted,
         fitted.errors,
     )
+    if fitted.parameters is not None:
+        uncertainty = for_few_labels(uncertainty, fitted.parameters)
     law = Law(
         formula=fitted.formula,
         names=[name for own in names for name in own],

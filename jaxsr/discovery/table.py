@@ -45,10 +45,10 @@ def run(table: Selection, bounds: Bounds, options: Options, show: Show) -> Resul
     with on_host():
         if table.template is not None and not table.template.functions:
             show(lambda: "fitting the formula")
-            return _result(_given(table, table.template, bounds, options), options, show)
+            return _result(given(table, table.template, bounds, options), options, show)
         if table.template is None and np.ptp(table.y) == 0:
             return _result(_level(table, bounds, options), options, show)
-        return from_search(table, bounds, options, _search(table, bounds, options, show), show)
+        return from_search(table, bounds, options, searched(table, bounds, options, show), show)
 
 
 def from_search(
@@ -59,7 +59,7 @@ def from_search(
     counter = selected.drifting_counter() if selected.stopped == "converged" else None
     if counter is not None:
         wider = table.with_counter(counter)
-        other = _selected(wider, bounds, options, _search(wider, bounds, options, show))
+        other = _selected(wider, bounds, options, searched(wider, bounds, options, show))
         other.evaluations += selected.evaluations
         used = len(wider.X) - 1 in other.winner[0].formula.columns
         if used and other.score + CLEAR_DRIFT < selected.score:
@@ -89,11 +89,11 @@ class SelectedLaw:
         self.bounds = bounds
         self.data = data_of(table, bounds, options)
         self.dataset = table.dataset
-        self.likelihood = _likelihood(table, options)
+        self.likelihood = likelihood_for(table, options)
         self.ranking, self.problem, self.errors, self.stopped, self.near = fit
         self.evaluations = evaluations
         self.rows_searched: int | None = None
-        self.winner: Sequence[Equations] = [_equations(table, bounds, self.ranking.formulas[0])]
+        self.winner: Sequence[Equations] = [equations_of(table, bounds, self.ranking.formulas[0])]
 
     @property
     def score(self) -> float:
@@ -152,7 +152,7 @@ class SelectedLaw:
         formulas, losses, _, deltas, _ = self.ranking
         others = []
         for found, loss, delta in zip(formulas[1:], losses[1:], deltas[1:], strict=True):
-            equations = _equations(self.table, self.bounds, found)
+            equations = equations_of(self.table, self.bounds, found)
             residuals = (self._predicted(equations.formula) - observations.value)[counted]
             rss = float(residuals @ residuals)
             linear = partial(self._linear, equations)
@@ -187,7 +187,15 @@ def _result(
     if table.units:
         columns = [table.units[name] for name in table.symbols]
         law = law._replace(units=of_constants(law.formula, columns, [table.units[table.target]]))
-    source = Source(
+    source = source_of(table)._replace(
+        rows_searched=selected.rows_searched, notes=table.notes + notes
+    )
+    return Result(source, law, quality, alternatives, None, (table.X, table.y[None]), fitted.local)
+
+
+def source_of(table: Selection) -> Source:
+    """What a result keeps of the table."""
+    return Source(
         targets=(table.target,),
         symbols=table.symbols,
         offered=table.offered,
@@ -197,21 +205,19 @@ def _result(
         columns_left_out=table.columns_left_out,
         lines_left_out=table.lines_left_out,
         cells_read_as_empty=table.empty_cells,
-        censored_cells=int(np.count_nonzero(selected.dataset.observations.censored)),
-        rows_searched=selected.rows_searched,
-        notes=table.notes + notes,
+        censored_cells=int(np.count_nonzero(table.dataset.observations.censored)),
+        notes=table.notes,
         units=table.unit_texts,
     )
-    return Result(source, law, quality, alternatives, None, (table.X, table.y[None]), fitted.local)
 
 
-def _likelihood(table: Selection, options: Options) -> Likelihood:
+def likelihood_for(table: Selection, options: Options) -> Likelihood:
     known_law = table.template is not None and not table.template.functions
     likelihood = likelihood_of(table.sigma, options.absolute, known_law)
     return replace(likelihood, relative=table.relative)
 
 
-def _equations(table: Selection, bounds: Bounds, found: Formula) -> Equations:
+def equations_of(table: Selection, bounds: Bounds, found: Formula) -> Equations:
     """A finalist as the whole law, tidied. A known formula stays as the user wrote it."""
     template = table.template
     if template is not None and not template.functions:
@@ -222,10 +228,10 @@ def _equations(table: Selection, bounds: Bounds, found: Formula) -> Equations:
 
 def _selected(table: Selection, bounds: Bounds, options: Options, search: Search) -> SelectedLaw:
     def whole(found: Formula) -> tuple[Formula, np.ndarray]:
-        equations = _equations(table, bounds, found)
+        equations = equations_of(table, bounds, found)
         return equations.formula, equations.bounds
 
-    fit = table_fit.select(search, table.dataset, _likelihood(table, options), whole)
+    fit = table_fit.select(search, table.dataset, likelihood_for(table, options), whole)
     selected = SelectedLaw(table, bounds, options, fit, search.evaluations)
     selected.prefer_low_frequencies()
     if search.rows_searched < len(search.data.y):
@@ -237,19 +243,20 @@ def _level(table: Selection, bounds: Bounds, options: Options) -> SelectedLaw:
     """A target that never changes is its own law."""
     level = Formula(spell("c0"), np.clip(table.y[:1], *bounds.others))
     weights = np.ones_like(table.y)
-    errors = _likelihood(table, options).errors(table.dataset, level(table.X, len(table.y)))
+    errors = likelihood_for(table, options).errors(table.dataset, level(table.X, len(table.y)))
     ranking = Ranking([level], [0.0], [0.0], [0.0], weights)
     fit = TableFit(ranking, LeastSquares(table.y, weights), errors, "converged")
     return SelectedLaw(table, bounds, options, fit, 0)
 
 
-def _given(table: Selection, template: Template, bounds: Bounds, options: Options) -> SelectedLaw:
+def given(table: Selection, template: Template, bounds: Bounds, options: Options) -> SelectedLaw:
+    """The global fit of a known formula."""
     if len(table.y) < len(template.names):
         raise InputError(f"{len(table.y)} rows cannot determine {len(template.names)} constants")
     fit = table_fit.fit_given(
         data_of(table, bounds, options),
         table.dataset,
-        _likelihood(table, options),
+        likelihood_for(table, options),
         template.formula,
         bounds.named,
         options.seed,
@@ -268,7 +275,8 @@ def _why_undefined(template: Template, X: np.ndarray) -> str:
     return f"the formula is undefined on {np.sum(~defined)} rows, as where its columns are {values}"
 
 
-def _search(table: Selection, bounds: Bounds, options: Options, show: Show) -> Search:
+def searched(table: Selection, bounds: Bounds, options: Options, show: Show) -> Search:
+    """The search for the whole law, or for a formula's unknown functions, once it has ended."""
     data = data_of(table, bounds, options)
     settings = options.settings
     template = table.template or nothing_known(len(data.X))

@@ -21,28 +21,38 @@ def deviations(jacobian: np.ndarray, errors: Uncertainty) -> np.ndarray:
     return np.where(lost.any(axis=0), np.inf, np.linalg.norm(errors.spread.T @ jacobian, axis=0))
 
 
-def deviations_by_differences(
-    values_at: Callable[[np.ndarray], np.ndarray], constants: np.ndarray, errors: Uncertainty
-) -> np.ndarray:
-    """The same for any function of the constants, whose values have the shape (rows, columns)."""
-    values = values_at(constants)
-    # A constant that happens to be near zero must not make the steps vanish in rounding.
-    sizes = np.abs(constants) + STEP * np.where(np.isfinite(errors.std), errors.std, 0)
-    sizes[sizes == 0] = 1
+class Differences:
+    """The same for any function of some unknowns, whose values have the shape (rows, columns)."""
 
-    def change(direction: np.ndarray) -> tuple[np.ndarray, float]:
-        length = STEP / np.max(np.abs(direction) / sizes)
-        ahead = values_at(constants + length * direction)
-        return (ahead - values_at(constants - length * direction)) / 2, length
+    def __init__(
+        self, values_at: Callable[[np.ndarray], np.ndarray], point: np.ndarray, sizes: np.ndarray
+    ) -> None:
+        """`sizes` are the unknowns' own, of which a step is a small share."""
+        self.values_at = values_at
+        self.point = point
+        self.sizes = np.where(sizes > 0, sizes, 1)
+        self.values = values_at(point)
 
-    variance = np.zeros(values.shape)
-    for direction in filter(np.any, errors.spread.T):
-        difference, length = change(direction)
-        variance += (difference / length) ** 2
-    for direction in filter(np.any, errors.flat_directions.T):
-        least = DIFFERENCE_LEAK * STEP * np.nanmax(np.abs(values), axis=0)
-        variance[np.abs(change(direction)[0]) > least] = np.inf
-    return np.sqrt(variance)
+    def variance(self, root: np.ndarray) -> np.ndarray:
+        """Of the values, if the unknowns' covariance has that square root."""
+        variance = np.zeros(self.values.shape)
+        for direction in filter(np.any, root.T):
+            difference, length = self._change(direction)
+            variance += (difference / length) ** 2
+        return variance
+
+    def lost(self, flat: np.ndarray) -> np.ndarray:
+        """Which values move along one of those directions."""
+        lost = np.zeros(self.values.shape, bool)
+        least = DIFFERENCE_LEAK * STEP * np.abs(np.nan_to_num(self.values)).max(axis=0, initial=0)
+        for direction in filter(np.any, flat.T):
+            lost |= np.abs(self._change(direction)[0]) > least
+        return lost
+
+    def _change(self, direction: np.ndarray) -> tuple[np.ndarray, float]:
+        length = STEP / np.max(np.abs(direction) / self.sizes)
+        ahead = self.values_at(self.point + length * direction)
+        return (ahead - self.values_at(self.point - length * direction)) / 2, length
 
 
 def noise_margin(

@@ -53,6 +53,7 @@ class RowDesign(NamedTuple):
     # The expected chi-squared between the first law and each other. For a lone law, the share of
     # each constant's standard error that is expected to remain.
     gains: list[float]
+    merit: float  # by which designs for the same laws compare
 
 
 class RunDesign(NamedTuple):
@@ -87,7 +88,7 @@ def best_row(laws: Sequence[Hypothesis], box: np.ndarray, noise: Noise) -> RowDe
         forecasts = [forecast(law, rows) for law in laws]
         return _scores(laws, forecasts, noise.at(forecasts[0].values))
 
-    return RowDesign(*_maximise(score, box, ROW_TRIALS))
+    return _maximise(score, box, ROW_TRIALS)
 
 
 def best_trial(
@@ -96,7 +97,7 @@ def best_trial(
     noise: Noise,
     forecast: Callable[[int, np.ndarray], np.ndarray],
     repeats: float,
-) -> RowDesign:
+) -> tuple[np.ndarray, list[float]]:
     """The best settings within a box, where each planned sample stands for `repeats` of them.
 
     `forecast` takes a law's place and the trials, and gives (trials, samples, observables, layers):
@@ -109,7 +110,7 @@ def best_trial(
         flat = [each.reshape(*sigma.shape, -1) for each in layers]
         return _scores(laws, [_Forecast(f[..., 0], f[..., 1:], f[..., :0]) for f in flat], sigma)
 
-    return RowDesign(*_maximise(score, box, 4 * RUN_TRIALS))
+    return _maximise(score, box, 4 * RUN_TRIALS)[:2]
 
 
 def best_run(
@@ -147,7 +148,7 @@ def best_run(
         return _scores(laws, forecasts, sigma * np.sqrt((intervals + 1) / limits.samples))
 
     box = np.vstack([limits.starts, np.repeat(limits.inputs, levels, axis=0)])
-    best, gains = _maximise(score, box, RUN_TRIALS)
+    best, gains = _maximise(score, box, RUN_TRIALS)[:2]
     return RunDesign(best[:states], profiles(best, limits.samples - 1), gains)
 
 
@@ -173,7 +174,7 @@ def _narrowing(law: Hypothesis, forecast: _Forecast, sigma: np.ndarray) -> _Scor
     prior = np.broadcast_to(np.eye(unknowns), (len(freedom), unknowns, unknowns))
     # With the start's columns first, the triangle's last block is what remains for the constants.
     stacked = np.hstack([np.roll(freedom, -count, axis=2), prior])
-    precision = np.linalg.qr(stacked, mode="r")[:, -count:, -count:]
+    precision = np.asarray(np.linalg.qr(stacked, mode="r"))[:, -count:, -count:]
     merits = np.log(np.abs(np.diagonal(precision, axis1=1, axis2=2))).sum(axis=1)
     merits[~np.isfinite(forecast.values).all(axis=1)] = np.nan
     before = np.linalg.norm(law.root, axis=1)
@@ -204,10 +205,8 @@ def _freedom(law: Hypothesis, forecast: _Forecast, sigma: np.ndarray) -> np.ndar
     return np.nan_to_num(np.concatenate(parts, axis=2) / sigma[:, :, None], posinf=0, neginf=0)
 
 
-def _maximise(
-    score: Callable[[np.ndarray], _Scores], box: np.ndarray, count: int
-) -> tuple[np.ndarray, list[float]]:
-    """The best trial of a random search, and its gains."""
+def _maximise(score: Callable[[np.ndarray], _Scores], box: np.ndarray, count: int) -> RowDesign:
+    """The best trial of a random search."""
     rng = np.random.default_rng(0)
     best = box[:, 0]
     best_merit = -np.inf
@@ -225,7 +224,7 @@ def _maximise(
             best_gains = gains[:, top]
     if best_merit < 0:
         raise SimulationError("the law or some rival is undefined everywhere in those ranges")
-    return best, best_gains.tolist()
+    return RowDesign(best, best_gains.tolist(), float(best_merit))
 
 
 def _draw(rng: np.random.Generator, box: np.ndarray, count: int) -> np.ndarray:

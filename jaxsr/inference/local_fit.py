@@ -9,7 +9,7 @@ from jaxsr.data.dataset import Dataset
 from jaxsr.data.observations import MEASURED
 from jaxsr.fit.refit import Refit, Refitted
 from jaxsr.inference.uncertainty import Uncertainty, noise_level
-from jaxsr.models.likelihood import Errors, LeastSquares, Likelihood
+from jaxsr.models.likelihood import Errors, LeastSquares, Likelihood, resolution
 
 REWEIGHTINGS = 3  # from a good fit, these settle the weights of another kind of noise
 ROUNDING = 1e-9  # of the data's variation: the least noise that a refit can resolve
@@ -46,12 +46,12 @@ class LocalFit:
         bounds[:, place] = value
         return self.refit(np.clip(start, *bounds), bounds, self.problem)
 
-    def delta(self, other: Refitted, resolution: float = ROUNDING) -> float:
+    def delta(self, other: Refitted, least: float = ROUNDING) -> float:
         """How much worse another fit is, on the scale of chi-squared.
 
-        The noise counts as at least `resolution` of the data's variation.
+        The noise counts as no less than that `least` share of the data's variation.
         """
-        level = max(self._level, resolution * self._variation, 1e-150)
+        level = max(self._level, least * self._variation, 1e-150)
         rise = self._loss(other) - self._loss(self.best)
         return 2 * rise / level if self.likelihood.absolute else rise / level**2
 
@@ -66,7 +66,11 @@ class LocalFit:
             problem = own.least_squares(self.dataset.observations, fit.predicted)
             trial = self.refit(fit.constants, self.bounds, problem)
             fit = trial if np.isfinite(trial.predicted).all() else fit
-        return self.likelihood.misfit(self.dataset, fit.predicted, errors)
+        own = self.likelihood.errors(self.dataset, fit.predicted, None, errors.outliers, plain)
+        # How far a law misses the readings that all set aside says nothing of it.
+        misses = np.abs(fit.predicted - self.dataset.observations.value)
+        sizes = np.maximum(misses, resolution(self.dataset))[errors.outliers]
+        return float(own.score - 2 * np.log(sizes).sum())
 
     def _residuals(self, fit: Refitted) -> np.ndarray:
         return self.problem.weights * (fit.predicted - self.problem.targets)

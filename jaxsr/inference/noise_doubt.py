@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxsr.data.dataset import Dataset
 from jaxsr.data.observations import MEASURED
-from jaxsr.inference.uncertainty import Uncertainty
+from jaxsr.inference.uncertainty import Uncertainty, square_root
 from jaxsr.models.likelihood import Errors, Likelihood
 from jaxsr.models.linear import Linear, unit_rows
 
@@ -60,5 +60,5 @@ def widened(
     moves = uncertainty.spread.T @ linear.jacobian
     level = np.linalg.norm(moves, axis=1, keepdims=True)
     meat = (moves / np.where(level > 0, level, 1) * ratios).T
-    root = uncertainty.spread @ np.linalg.qr(np.pad(meat, ((0, len(moves)), (0, 0))), mode="r").T
+    root = uncertainty.spread @ square_root(meat.T @ meat)
     return uncertainty._replace(margin=uncertainty.margin * np.fmax(factors, 1), root=root)

@@ -21,11 +21,14 @@ TABLE_STRIDE = 0.3  # in height, between the rows of a profile that is asked for
 TABLE_REACH = 1.4  # times the height of the 95% interval's ends
 MOST_STEPS = 60
 MOST_FAILURES = 8  # steps to where the model has no value; after so many it is taken to end there
-AS_GOOD_AS_ZERO = 1e-20  # of the fitted value
+AS_GOOD_AS_ZERO = 1e-50  # of the fitted value
+EXTREME = 1e100  # by which another constant may grow or shrink, short of overflow
 JUMP = 1e-4  # of the value: a step so short is taken however steeply it rises
 STEEPEST = 2.5  # strides that one step may rise
 FASTEST_GROWTH = 4.0  # of a step over the one before
-FASTEST_FALL = 8.0  # of a constant towards zero, in one step
+FASTEST_FALL = 8.0  # of a constant towards zero, in one step,
+PLATEAU_FALL = 1e3  # and after a step that rose by less than
+PLATEAU_RISE = 1e-3
 FAR = 1e3  # times the value and its error, past which an interval counts as unbounded
 MOST_ELASTICITY = 4.0  # for one constant to follow another as a power
 END_ITERATIONS = 5
@@ -122,6 +125,7 @@ class _Walk:
         step = stride * scale
         zero_tried = False
         failures = 0
+        fall = FASTEST_FALL
         for _ in range(MOST_STEPS):
             last = self.points[-1]
             self.ended = last.value == self.bound or failures == MOST_FAILURES
@@ -129,23 +133,24 @@ class _Walk:
                 abs(last.value) > FAR * (size + scale)
                 or 0 < abs(last.value) < AS_GOOD_AS_ZERO * size
             )
-            if self.ended or gone or last.height >= reach:
+            if self.ended or gone or self._is_extreme(last) or last.height >= reach:
                 break
             value = last.value + self.side * step
             value = min(value, self.bound) if self.side > 0 else max(value, self.bound)
 
             # A long step across zero could land on another branch, behind a pole.
-            if last.value and value / last.value < 1 / FASTEST_FALL:
+            if last.value and value / last.value < 1 / fall:
                 if not zero_tried and self.side * self.bound >= 0:
                     zero_tried = True
                     if (zero := self._at(0.0)).height < reach:
                         self._add(zero)
                         continue
-                value = last.value / FASTEST_FALL
+                value = last.value / fall
 
             point = self._at(value)
             rise = point.height - last.height
             step = abs(value - last.value)
+            fall = PLATEAU_FALL if rise < PLATEAU_RISE else FASTEST_FALL
             if rise < STEEPEST * stride or (rise < np.inf and step < JUMP * min(abs(value), scale)):
                 self._add(point)
                 step *= stride / max(rise, stride / FASTEST_GROWTH)
@@ -153,6 +158,12 @@ class _Walk:
                 failures += rise == np.inf
                 step /= STEEPEST
         return self.points
+
+    def _is_extreme(self, point: Point) -> bool:
+        with np.errstate(all="ignore"):
+            ratios = np.abs(point.constants / self.points[0].constants)
+        ratios = ratios[(ratios > 0) & (ratios < np.inf)]
+        return bool(np.any((ratios > EXTREME) | (ratios < 1 / EXTREME)))
 
     def _add(self, point: Point) -> None:
         last = self.points[-1]
@@ -167,10 +178,10 @@ class _Walk:
     def _start(self, value: float) -> np.ndarray:
         """The other constants follow their trend: as powers if they can, which suits a product."""
         last = self.points[-1]
-        straight = last.constants + self.trend * (value - last.value)
-        if value * last.value <= 0:
-            return straight
         with np.errstate(all="ignore"):
+            straight = last.constants + self.trend * (value - last.value)
+            if np.sign(value) * np.sign(last.value) <= 0:
+                return straight
             elasticity = self.trend * last.value / last.constants
             power = last.constants * (value / last.value) ** elasticity
         return np.where(np.abs(elasticity) < MOST_ELASTICITY, power, straight)

@@ -50,7 +50,7 @@ class Uncertainty(NamedTuple):
             return self.freedom
         usable = (self.std > 0) & np.isfinite(self.std)
         ratio = np.min(self.margin[usable] / self.std[usable], initial=np.inf)
-        normal = _quantile(np.inf, LEVEL)
+        normal = quantile(np.inf, LEVEL)
         return stdtridf((1 + LEVEL) / 2, ratio) if 1.0001 * normal < ratio < np.inf else np.inf
 
     @property
@@ -62,7 +62,7 @@ class Uncertainty(NamedTuple):
 
     def quantile(self, level: float = LEVEL) -> float:
         """How many standard errors make half an interval of that level."""
-        return _quantile(self.degrees, level)
+        return quantile(self.degrees, level)
 
     def intervals(self, constants: np.ndarray) -> np.ndarray:
         """The 95% intervals as (constants, 2), by the profile where the linear one misleads."""
@@ -115,7 +115,7 @@ def from_linear(
 
     spare = max(len(linear.residuals) - linear.others - seen.sum(), 0)
     freedom = np.inf if known and not absolute else float(spare)
-    factor = _quantile(freedom, LEVEL)
+    factor = quantile(freedom, LEVEL)
     with np.errstate(all="ignore"):
         level = noise_level(linear.residuals, freedom, absolute)
         spread = np.sqrt(np.diag(inverse))
@@ -147,7 +147,8 @@ def noise_level(residuals: np.ndarray, freedom: float, absolute: bool) -> float:
     return float(np.sqrt(residuals @ residuals / freedom))
 
 
-def _quantile(freedom: float, level: float) -> float:
+def quantile(freedom: float, level: float) -> float:
+    """How many standard errors make half an interval, if they have so many degrees of freedom."""
     from scipy.special import ndtri, stdtrit
 
     if freedom == np.inf:

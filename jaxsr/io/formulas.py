@@ -4,7 +4,7 @@ import ast
 import math
 import re
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -52,15 +52,24 @@ _FUNCTIONS = {name: f"A {name}" for name in "exp log sin cos tanh asin atan abs"
 _UNSUPPORTED = {*dir(math), *_FUNCTIONS, "min", "max", "sign", "round", "arccos", "sigmoid"} - {"e"}
 
 
-def parse(text: str, symbols: Mapping[str, str], target: str) -> tuple[Template, list[str]]:
+def parse(
+    text: str,
+    symbols: Mapping[str, str],
+    target: str,
+    expand: Callable[[ast.expr], ast.expr] | None = None,
+    also: Collection[str] = (),
+) -> tuple[Template, list[str]]:
     """The template, and the headers of the columns that it counts along, in the table's order.
 
     `symbols` has each column's name in formulas, the target's included if it is a column.
+    `expand` writes out definitions. The columns `also` count, whether or not the formula uses them.
     """
     expression = expression_of(
         text, (target, symbols.get(target, target)), f"the target {target!r}"
     )
-    headers = [header for header, symbol in symbols.items() if symbol in names_in(expression)]
+    expression = expand(expression) if expand else expression
+    used = names_in(expression)
+    headers = [header for header, symbol in symbols.items() if symbol in used or header in also]
     if target in headers:
         raise InputError(f"the formula uses the target {target!r} itself")
     # A constant may be named after the target, as V is after the rate v.

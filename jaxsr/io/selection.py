@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,11 @@ from jaxsr.io.cells import NotNumbers, measurements, numbers, special_cells
 from jaxsr.io.columns import Table, as_column, columns_of
 from jaxsr.io.conditions import with_conditions_filled
 from jaxsr.io.counters import COUNTS_ROWS, counts_rows
+from jaxsr.io.definitions import Definitions
 from jaxsr.io.formulas import parse
 from jaxsr.io.names import find, listed, symbols, unused
+from jaxsr.io.scopes import read_scopes
+from jaxsr.models.parameters import Scope
 
 NOISES = ("constant", "proportional")
 SHAPES = ("nonnegative", "zero_at", "increasing", "decreasing")
@@ -25,6 +28,21 @@ FEWEST_ROWS = 3
 MOST_FEATURES = 512
 # Fits square the values and their reciprocals, which has to stay within float64.
 LARGEST = 1e100
+
+
+class Modelling(NamedTuple):
+    """What is said of a table's law besides its formula. Most are keywords of `discover`."""
+
+    define: Mapping[str, str] | None = None
+    vary: Mapping[str, str] | str | None = None
+    random: Mapping[str, str] | str | None = None
+    alongside: Sequence[str] = ()  # formulas to be fitted to the same rows and columns
+
+    @property
+    def label_columns(self) -> list[str]:
+        given = (self.vary, self.random)
+        each = (own.values() if isinstance(own, Mapping) else [own] for own in given if own)
+        return [str(column) for columns in each for column in columns]
 
 
 @dataclass(frozen=True)
@@ -42,6 +60,8 @@ class Selection:
     units: dict[str, Any] | None = None  # of the target and the features
     shapes: dict[str, Any] | None = None  # the keywords of `Shapes`
     guesses: Any = None
+    scopes: dict[int, Scope] = field(default_factory=dict)  # of a formula's constants, by place
+    open_scope: Scope | None = None  # labels between which any constant may turn out to differ
     # The rest describes the user's table, and is empty for a selection that was made from arrays.
     rows: np.ndarray | None = None  # the position there of each row of y, from 0
     censored: np.ndarray | None = None  # int8 like y: -1 below the limit in y, +1 above, 0 measured
@@ -56,6 +76,12 @@ class Selection:
         """The features as the conditions of each observation of the target."""
         sigma = self.sigma if isinstance(self.sigma, np.ndarray) else None
         return Dataset(self.X, Observations.of_cells(self.y, None, self.censored, self.rows, sigma))
+
+    def with_rows(self, chosen: np.ndarray) -> "Selection":
+        """Those rows alone, for a search. Labels and the account of the table are left behind."""
+        sigma = self.sigma[chosen] if isinstance(self.sigma, np.ndarray) else self.sigma
+        bare = replace(self, rows=None, censored=None, scopes={}, open_scope=None)
+        return replace(bare, X=self.X[:, chosen], y=self.y[chosen], sigma=sigma)
 
     def with_counter(self, name: str) -> "Selection":
         """The selection with a column that counts rows as its last feature."""
@@ -76,6 +102,7 @@ def select(
     sigma: Any,
     formula: str | None = None,
     others: Sequence[str] = (),
+    model: Modelling | None = None,
 ) -> Selection:
     """Take the target and the usable features, on the rows where all of them have a value.
 
@@ -96,13 +123,21 @@ def select(
         if name == target:
             raise InputError(f"column {name!r} is the target, so it cannot be sigma")
         roles[name] = sigma
-    offered = _offered(columns, features, {*roles, *others})
+    model = model or Modelling()
+    labelled = listed(model.label_columns, columns)
+    if target in labelled:
+        raise InputError(f"column {target!r} is the target, so it cannot hold the labels")
+    # A formula may use a column of labels as numbers too, as a temperature. A search does not.
+    unoffered = labelled if formula is None and features is None else ()
+    offered = _offered(columns, features, {*roles, *others, *unoffered})
     names = symbols([*offered, target] if target in columns else offered)
     template = None
     if formula is not None:
         if features is not None:
             raise InputError("give features or a formula, which names its own columns, not both")
-        template, features = parse(formula, names, target)
+        template, features = _parsed(formula, model, names, target)
+    elif model.define:
+        raise InputError("define names the parts of a formula, so it needs one")
 
     columns = with_conditions_filled(columns, offered)
     left_out = dict(columns.columns_left_out)
@@ -132,6 +167,7 @@ def select(
     y = y[usable]
     _check_columns(target, y, used, left_out)
     empty_cells, notes = special_cells({target: cells} | {name: columns[name] for name in kept})
+    scopes, open_scope = _scopes(model, template, columns, np.flatnonzero(usable))
     return Selection(
         target,
         {name: names[name] for name in used},
@@ -142,6 +178,8 @@ def select(
         rows - len(y),
         left_out,
         template,
+        scopes=scopes,
+        open_scope=open_scope,
         rows=columns.positions(np.flatnonzero(usable)),
         censored=censored[usable],
         lines_left_out=columns.lines_left_out,
@@ -153,6 +191,37 @@ def select(
             if np.isfinite(values[usable]).all()
         },
     )
+
+
+def _parsed(
+    formula: str, model: Modelling, names: Mapping[str, str], target: str
+) -> tuple[Template, list[str]]:
+    """The template and its columns, among which are those of the formulas alongside it."""
+    definitions = Definitions(model.define, names.values())
+    others = [parse(text, names, target, definitions.expanded)[1] for text in model.alongside]
+    shared = {header for headers in others for header in headers}
+    return parse(formula, names, target, definitions.expanded, shared)
+
+
+def _scopes(
+    model: Modelling, template: Template | None, columns: Table, rows: np.ndarray
+) -> tuple[dict[int, Scope], Scope | None]:
+    """The scope of each named constant, and the one that a column's name alone leaves open."""
+    if not (model.vary or model.random):
+        return {}, None
+    each_row = np.arange(len(rows))
+    keywords = {"vary": model.vary or None, "random": model.random or None}
+    opened = {kind: {"": own} for kind, own in keywords.items() if isinstance(own, str)}
+    if len(opened) > 1:
+        raise InputError("give only one of vary and random as a column alone")
+    vary, random = (None if isinstance(own, str) else own for own in keywords.values())
+    if template is None and (vary or random):
+        raise InputError("without a formula the constants have no names; give only the column")
+    scopes = read_scopes(vary, random, template.names if template else (), columns, rows, each_row)
+    open_scopes = read_scopes(
+        opened.get("vary"), opened.get("random"), [""], columns, rows, each_row
+    )
+    return scopes, open_scopes.get(0)
 
 
 def row_deviations(sigma: object, columns: Table) -> tuple[str, np.ndarray]:

@@ -52,6 +52,8 @@ def _expected_shapes(record: Record) -> list[tuple[np.ndarray, tuple[int, ...]]]
         (errors.limits, (count, 2)),
         (record.law.bounds, (2, count)),
     ]
+    random = record.law.random
+    optional += [(s.errors, (len(s.deviations), count + len(random))) for s in random.values()]
     return [
         *((array, shape) for array, shape in optional if array is not None),
         (record.source.ranges, (len(record.source.symbols), 2)),

@@ -12,8 +12,9 @@ from jaxsr.errors import SimulationError, unknown
 from jaxsr.inference.uncertainty import LEVEL
 from jaxsr.io.cells import measurements, numbers
 from jaxsr.io.experiments import select_runs
-from jaxsr.result import bands, processes, tables
-from jaxsr.result.records import Dynamics, Record, Source
+from jaxsr.result import bands, processes, scopes, tables
+from jaxsr.result.labelled import LawRows, at_labels
+from jaxsr.result.records import Dynamics, Record
 from jaxsr.result.simulating import System, integrate
 from jaxsr.settings import SIMULATION_STEPS
 
@@ -61,10 +62,15 @@ class Trajectory(NamedTuple):
     axis: str | None = None  # what `t` is, if the points are separate runs and no curve joins them
 
 
-def rows_of(table: tables.TableLike, source: Source, dynamics: Dynamics | None) -> Rows:
+def rows_of(table: tables.TableLike, record: Record) -> Rows:
     """What the plots need of a table that has the result's columns."""
+    source = record.source
+    dynamics = record.dynamics
     if dynamics is None:
         columns = tables.read(table, source.targets)
+        columns = scopes.with_varied(
+            columns, record.law, record.law.formula.constants, [*source.symbols]
+        )
         X = [numbers(name, tables.column(columns, name, source)) for name in source.symbols]
         Y = [measurements(n, tables.column(columns, n, source)).values for n in source.targets]
         return np.reshape(X, (len(X), len(Y[0]))), np.array(Y)
@@ -86,8 +92,11 @@ def rows_of(table: tables.TableLike, source: Source, dynamics: Dynamics | None) 
 
 
 def section(record: Record, rows: TableRows | None, target: int) -> Section:
-    """One target's law as a curve, with the rows moved onto that curve's plane."""
-    law = record.law.formula.each()[target]
+    """One target's law as a curve, with the rows moved onto its plane and its first label."""
+    whole = record.law.formula.each()[target]
+    first_labels = at_labels(record.law.formula, record.law, record.source)
+    record = record._replace(law=record.law._replace(formula=first_labels))
+    law = first_labels.each()[target]
     headers = list(record.source.symbols)
     low, high = record.source.ranges.reshape(-1, 2).T
     middle = np.nanmedian(rows[0], axis=1) if rows and headers else (low + high) / 2
@@ -113,14 +122,14 @@ def section(record: Record, rows: TableRows | None, target: int) -> Section:
         shown = _shown(record, target, rows[1][target], MOST_POINTS)
         X = rows[0].reshape(len(headers), rows[1].shape[1])[:, shown]
         measured = rows[1][target, shown]
-        fitted = law(X, len(shown))
+        fitted = whole(X, len(shown))
         places = X[column] if headers else shown / max(shown.max(), 1)
         moved = measured - fitted + law(along(column, places), len(shown))
         points = Points(
             places, moved, measured, fitted, _outliers(record, target, measured, fitted)
         )
     X = along(column, x)
-    margin = bands.of_rows(record, X, len(x), LEVEL)[:, target]
+    margin = bands.of_rows(record, LawRows(dict(enumerate(X)), len(x), {}), LEVEL)[:, target]
     return Section(
         headers[column] if headers else "", logarithmic, x, law(X, len(x)), margin, points
     )
@@ -174,8 +183,7 @@ def process_curves(record: Record, rows: processes.ProcessRows) -> list[Trajecto
     ) -> Trajectory:
         """`nodes` has each observation's place in the part, or -1."""
 
-        def course(constants: np.ndarray) -> np.ndarray:
-            moved = record.with_constants(constants)
+        def course(moved: Record) -> np.ndarray:
             values = processes.simulated(moved, processes.process_of(moved), part, SIMULATION_STEPS)
             return np.roll(values, -process.states, axis=1)
 
@@ -216,10 +224,10 @@ def process_curves(record: Record, rows: processes.ProcessRows) -> list[Trajecto
 
 
 def _with_margins(
-    record: Record, course: Callable[[np.ndarray], np.ndarray]
+    record: Record, course: Callable[[Record], np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Curves at the law's constants, and half their band."""
-    values = course(record.law.formula.constants)
+    values = course(record)
     try:
         return values, bands.of_curves(record, course, LEVEL)
     except SimulationError:
@@ -228,10 +236,10 @@ def _with_margins(
 
 
 def _course(
-    system: System, t: np.ndarray, cubics: np.ndarray, start: np.ndarray, constants: np.ndarray
+    system: System, t: np.ndarray, cubics: np.ndarray, start: np.ndarray, record: Record
 ) -> np.ndarray:
-    """One run's states under those constants."""
-    system = system._replace(formula=system.formula._replace(constants=constants))
+    """One run's states under that record's law."""
+    system = system._replace(formula=record.law.formula)
     return integrate(system, t, cubics, np.zeros(1, int), start[None], SIMULATION_STEPS)
 
 

@@ -52,6 +52,9 @@ def describe(record: Record) -> dict[str, Any]:
             for entry in record.alternatives.front
         ],
         "rivals": [_describe_rival(record, rival) for rival in record.alternatives.rivals],
+        "ranking": [
+            {**each._asdict(), "delta": _finite(each.delta)} for each in record.alternatives.ranking
+        ],
         **describe_scopes(law),
         **describe_setup(record),
     }
@@ -103,6 +106,8 @@ def _describe_data(source: Source) -> dict[str, Any]:
 
 def _describe_rival(record: Record, rival: Rival) -> dict[str, Any]:
     report = {"equations": equations(rival.formula, record.source), "delta": rival.delta}
+    if rival.name:
+        report["name"] = rival.name
     if rival.setup is None:
         return report
     symbols = list(record.source.symbols.values())

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,11 @@ from jaxsr.inference.rivals import MOST_DELTA
 from jaxsr.inference.uncertainty import square_root
 from jaxsr.io.names import find
 from jaxsr.result import process_planning, tables
+from jaxsr.result.labelled import at_labels, labels_of
 from jaxsr.result.records import Dynamics, Law, Record
 
 Ranges = Mapping[str, float | tuple[float, float]]
+MOST_LABELS = 50  # at which a row is planned
 FLAT_REACH = 10.0  # times a constant's value: how uncertain a flat direction is taken to be
 
 
@@ -31,7 +34,7 @@ class Experiment:
         narrowing: Without rivals, the share of each constant's error that is expected to remain.
     """
 
-    conditions: dict[str, float]
+    conditions: dict[str, Any]  # numbers, and any labels as text
     separations: list[float]
     t: np.ndarray | None = None
     inputs: dict[str, np.ndarray] | None = None
@@ -51,7 +54,10 @@ class Experiment:
         }
 
     def __str__(self) -> str:
-        values = ", ".join(f"{name} = {short(value)}" for name, value in self.conditions.items())
+        values = ", ".join(
+            f"{name} = {value if isinstance(value, str) else short(value)}"
+            for name, value in self.conditions.items()
+        )
         lines = [f"Measure at {values}."] if self.t is None else self._run_lines(values, self.t)
         if not self.separations:
             shares = ", ".join(f"{name} {share:.0%}" for name, share in self.narrowing.items())
@@ -117,9 +123,7 @@ def plan(record: Record, ranges: Ranges | None) -> Experiment | None:
     for place, header in enumerate(source.symbols):
         box[place] = asked.get(header, box[place])
     if record.dynamics is None:
-        row = design.best_row(laws, box, record.quality.noise)
-        conditions = dict(zip(source.symbols, row.values.tolist(), strict=True))
-        return _with_gains(Experiment(conditions, []), row.gains, record)
+        return _plan_row(laws, box, record)
     dynamics = record.dynamics
     if dynamics.time in asked:
         dynamics = dynamics._replace(duration=run_length(dynamics.time, asked[dynamics.time]))
@@ -156,6 +160,21 @@ def _with_gains(experiment: Experiment, gains: list[float], record: Record) -> E
     if record.alternatives.rivals:
         return replace(experiment, separations=gains)
     return replace(experiment, narrowing=dict(zip(record.law.names, gains, strict=True)))
+
+
+def _plan_row(laws: list[design.Hypothesis], box: np.ndarray, record: Record) -> Experiment:
+    """A lone law's row may be of any label. Rivals are written for the first."""
+    law = record.law
+    labels = labels_of(law)
+    rows = []
+    for own in islice(product(*labels.values()), 1 if laws[1:] else MOST_LABELS):
+        chosen = dict(zip(labels, own, strict=True))
+        answer = laws[0]._replace(formula=at_labels(law.formula, law, record.source, chosen))
+        rows.append((design.best_row([answer, *laws[1:]], box, record.quality.noise), chosen))
+    row, chosen = max(rows, key=lambda pair: pair[0].merit)
+    values = zip(record.source.symbols, row.values.tolist(), strict=True)
+    conditions = {header: value for header, value in values if header not in law.varied}
+    return _with_gains(Experiment(conditions | chosen, []), row.gains, record)
 
 
 def _plan_run(

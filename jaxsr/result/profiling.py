@@ -9,6 +9,9 @@ from jaxsr.data.dataset import Dataset, RunDataset
 from jaxsr.data.noise import Noise
 from jaxsr.data.observations import Observations
 from jaxsr.errors import InputError, unknown
+from jaxsr.expressions.operators import CONSTANT, VARIABLE
+from jaxsr.expressions.postfix import Formula, Node, rewrite
+from jaxsr.fit.labelled import LabelledFormula
 from jaxsr.fit.refit import Refit, Refitted, refit_table
 from jaxsr.inference import profiles
 from jaxsr.inference.local_fit import LocalFit
@@ -16,6 +19,7 @@ from jaxsr.io.cells import measurements, numbers
 from jaxsr.io.columns import Table
 from jaxsr.io.experiments import select_runs
 from jaxsr.io.names import unused
+from jaxsr.io.scopes import read_scopes
 from jaxsr.io.selection import row_deviations
 from jaxsr.models.likelihood import Errors, Likelihood
 from jaxsr.result import simulating, tables
@@ -90,18 +94,62 @@ def _of_table(
     if len(source.targets) > 1:
         raise InputError("a profile is of one target's law; fit that target by itself")
     (target,) = source.targets
+    law = record.law
     columns = tables.read(table, source.targets)
+    features = [name for name in source.symbols if name not in law.varied]
     y, censored = measurements(target, tables.column(columns, target, source))[:2]
-    X = np.array([numbers(name, tables.column(columns, name, source)) for name in source.symbols])
-    X = X.reshape(len(source.symbols), len(y))
+    X = np.array([numbers(name, tables.column(columns, name, source)) for name in features])
+    X = X.reshape(len(features), len(y))
     deviations = None if sigma is None else row_deviations(sigma, columns)[1]
     usable = np.isfinite(X).all(axis=0) & np.isfinite(y if deviations is None else y * deviations)
     rows = columns.positions(np.arange(len(y)))
     cells = Observations.of_cells(np.where(usable, y, np.nan), None, censored, rows, deviations)
     dataset = Dataset(X[:, usable], cells._replace(point=np.arange(cells.count)))
-    formula = record.law.formula
-    refit = partial(refit_table, dataset, formula, record.quality.absolute)
-    return dataset, formula(dataset.conditions, cells.count), refit
+    if law.varied or law.random:
+        return dataset, *_with_labels(record, dataset, columns, np.flatnonzero(usable))
+    refit = partial(refit_table, dataset, law.formula, record.quality.absolute)
+    return dataset, law.formula(dataset.conditions, cells.count), refit
+
+
+def _with_labels(
+    record: Record, dataset: Dataset, columns: Table, rows: np.ndarray
+) -> tuple[np.ndarray, Refit]:
+    """The predictions and the refit of a law whose constants differ between the rows' labels."""
+    law = record.law
+    owners = [name.partition("[")[0] for name in law.names]
+    names = list(dict.fromkeys(owners))
+    headers = list(record.source.symbols)
+
+    def change(op: int, place: int, _: object) -> list[Node] | None:
+        if op == VARIABLE and headers[place] in law.varied:
+            return [(CONSTANT, names.index(headers[place]))]
+        return [(op, names.index(owners[place]))] if op == CONSTANT else None
+
+    firsts = list(map(owners.index, names))
+    constants = law.formula.constants
+    formula = Formula(rewrite(law.formula.tree, change), constants[firsts], law.formula.numbers)
+    random = {name: scatter.column for name, scatter in law.random.items()}
+    scopes = read_scopes(law.varied, random, names, columns, rows, np.arange(len(rows)))
+    relative = frozenset(names.index(name) for name in random if law.random[name].relative)
+    unbounded = np.outer([-np.inf, np.inf], np.ones(len(names)))
+    likelihood = Likelihood(absolute=record.quality.absolute)
+    own = LabelledFormula(formula, names, unbounded, scopes, dataset, likelihood, relative)
+
+    parameters = own.parameters
+    deviations = [
+        f"{name}[{label}]" for name in law.random for label in law.random[name].deviations
+    ]
+    if parameters.names != [*law.names, *deviations]:
+        raise InputError("this is not the table that the law was fitted to: its labels differ")
+    point = np.pad(constants, (0, len(deviations)))
+    precision = np.zeros(len(point))
+    for term in (term for term in parameters.terms if term.deviation):
+        scatter = law.random[names[term.constant]]
+        unit = 1 if scatter.relative else parameters.each[term.constant].typical
+        point[term.entries] = np.array([*scatter.deviations.values()]) / unit
+        precision[term.entries] = (unit / scatter.std) ** 2
+    solution = own.model.at(point)._replace(precision=precision)
+    return solution.predicted, partial(own.model.refit, solution)
 
 
 def _of_runs(

@@ -53,6 +53,8 @@ class Scatter(NamedTuple):
     std: float
     relative: bool  # whether that and the deviations are of its logarithm
     deviations: dict[str, float]  # from the common value, by label
+    # Theirs, as (labels, directions): first along the law's `spread`, and then each label's own.
+    errors: np.ndarray | None = None
 
 
 class Law(NamedTuple):
@@ -117,6 +119,18 @@ class Rival(NamedTuple):
     covariance: np.ndarray  # of its constants
     setup: Formula | None = None  # its own `Setup.formula`
     functions: Mapping[str, Formula] = {}  # what it has for the unknown functions of a setup
+    name: str = ""  # if it is one of a user's candidates
+
+
+class Ranked(NamedTuple):
+    """One of a user's candidates. One that could not be fitted has an infinite delta."""
+
+    name: str
+    delta: float  # its score less the best one's, on the scale of chi-squared
+    weight: float  # its probability, if one of the candidates is right
+    equations: dict[str, str]
+    constants: dict[str, float]
+    error: str | None = None  # why it could not be fitted
 
 
 class Alternatives(NamedTuple):
@@ -124,6 +138,7 @@ class Alternatives(NamedTuple):
 
     front: list[Entry]
     rivals: list[Rival]
+    ranking: tuple[Ranked, ...] = ()  # the best first
 
     @property
     def formulas(self) -> list[Formula]:

@@ -19,6 +19,7 @@ from jaxsr.result import (
     bands,
     curves,
     exports,
+    labelled,
     planning,
     processes,
     records,
@@ -166,7 +167,7 @@ class Result:
         a formula of the front instead. Leaving the data's range gives an `ExtrapolationWarning`.
         """
         formula = self.law.formula if index is None else self._of_front(index)
-        return self._evaluated(formula, *self._features(table, formula))
+        return self._evaluated(formula, self._read(table, formula))
 
     def band(
         self, table: TableLike, level: float = 0.95, noise: bool = False
@@ -183,10 +184,10 @@ class Result:
             def simulate(record: Record) -> bands.Simulated:
                 return Result.from_record(record).simulate_table(runs)
 
-            return bands.of_runs(self._answer, simulate, level, noise)
-        features = self._features(table, self.law.formula)
-        values = self._evaluated(self.law.formula, *features)
-        margins = bands.of_rows(self._answer, *features, level)
+            return bands.of_runs(self._answer, simulate, level, noise, runs)
+        rows = self._read(table, self.law.formula)
+        values = self._evaluated(self.law.formula, rows)
+        margins = bands.of_rows(self._answer, rows, level, new_labels=noise)
         if noise:
             by_target = values.reshape(margins.shape)
             margins = np.hypot(margins, bands.of_noise(self._answer, by_target, level))
@@ -276,7 +277,8 @@ class Result:
 
         def law(X: ArrayLike) -> np.ndarray:
             formula = self.law.formula
-            return self._evaluated(formula, *self._features(np.asarray(X, float), formula, False))
+            rows = labelled.read_rows(np.asarray(X, float), formula, self.law, self.source)
+            return self._evaluated(formula, rows)
 
         source = exports.to_source(self.law.formula, self._names, self._places, self._single)
         law.source = source  # type: ignore[attr-defined]
@@ -324,6 +326,11 @@ class Result:
         rows = self._rows_of(table)
         parts = self.source, self.law, self.quality, self._alternatives, self.dynamics
         return Result(*parts, rows, self.local_fit)
+
+    def revised(self, law: Law, alternatives: Alternatives) -> "Result":
+        """The result of the same fit, with more said of its law and of the other formulas."""
+        parts = self.source, law, self.quality, alternatives, self.dynamics
+        return Result(*parts, self._rows, self.local_fit)
 
     def compacted(self) -> "Result":
         """The same result without the table's rows, for keeping by the thousand."""
@@ -389,27 +396,21 @@ class Result:
         laws = list(map(export, self.law.formula.each()))
         return laws[0] if self._single else dict(zip(self.targets, laws, strict=True))
 
-    def _features(
-        self, table: TableLike, formula: Formula, warn: bool = True
-    ) -> tuple[dict[int, np.ndarray], int]:
-        """The columns that a formula reads, by their places, and the number of rows."""
-        if self.law.varied and tables.has_names(table):
-            needed = [list(self.symbols)[place] for place in formula.columns]
-            table = tables.read(table, (name for name in needed if name not in self.law.varied))
-            table = scopes.with_varied(table, self.law, formula.constants, needed)
-        columns, rows = tables.features(table, formula.columns, self.source)
-        if warn:
-            warn_outside(columns, self._answer)
-        return dict(zip(formula.columns, columns.values(), strict=True)), rows
+    def _read(self, table: TableLike, formula: Formula) -> labelled.LawRows:
+        """What a formula needs of a table, with a warning if that is outside the data's range."""
+        rows = labelled.read_rows(table, formula, self.law, self.source)
+        headers = list(self.symbols)
+        warn_outside({headers[k]: values for k, values in rows.columns.items()}, self._answer)
+        return rows
 
-    def _evaluated(self, formula: Formula, columns: dict[int, np.ndarray], rows: int) -> np.ndarray:
-        values = [each(columns, rows) for each in formula.each()]
-        return values[0] if self._single else np.column_stack(values)
+    def _evaluated(self, formula: Formula, rows: labelled.LawRows) -> np.ndarray:
+        values = labelled.evaluated(formula, self.law, self.source, rows)
+        return values[:, 0] if self._single else values
 
     def _rows_of(self, table: TableLike) -> curves.Rows | None:
         if table is not None and self.dynamics and self.dynamics.setup:
             return processes.read(self.record, table, measured=True)[2]
-        return self._rows if table is None else curves.rows_of(table, self.source, self.dynamics)
+        return self._rows if table is None else curves.rows_of(table, self._answer)
 
     def _of_front(self, index: int) -> Formula:
         if index not in range(-len(self.front), len(self.front)):

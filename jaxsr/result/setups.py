@@ -48,8 +48,8 @@ def describe_setup(record: Record) -> dict[str, Any]:
 def describe_scopes(law: Law) -> dict[str, Any]:
     """Nothing, for a law whose constants are all common."""
     random = {
-        name: {**each._asdict(), "deviations": dict(each.deviations)}
-        for name, each in law.random.items()
+        name: {"column": column, "std": std, "relative": relative, "deviations": dict(deviations)}
+        for name, (column, std, relative, deviations, _) in law.random.items()
     }
     return {key: own for key, own in (("vary", dict(law.varied)), ("random", random)) if own}
 
@@ -67,7 +67,7 @@ def setup_lines(record: Record) -> Iterator[str]:
             yield "Each row is a steady state."
     for name, column in record.law.varied.items():
         yield f"{name} has a value for each {column}."
-    for name, (column, std, relative, _) in record.law.random.items():
+    for name, (column, std, relative, *_) in record.law.random.items():
         size = f"{short(100 * std, 2)}%" if relative else short(std, 2)
         yield f"{name} scatters by {size} (a standard deviation) from one {column} to the next."
 

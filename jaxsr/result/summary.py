@@ -36,6 +36,7 @@ def summary(record: Record) -> str:
         _constant_lines(record.law),
         fit_lines(record),
         run_lines(record),
+        _ranking_lines(record),
         _rival_lines(record),
     ]
     blocks = [
@@ -214,12 +215,22 @@ def _data_lines(record: Record) -> Iterator[str]:
     yield from source.notes
 
 
+def _ranking_lines(record: Record) -> Iterator[str]:
+    if record.alternatives.ranking:
+        yield f"{'delta':>9} {'weight':>7}  candidate"
+    for each in record.alternatives.ranking:
+        if each.error is None:
+            yield f"{each.delta:9.1f} {each.weight:7.1%}  {each.name}"
+        else:
+            yield f"{'':17}  {each.name} (not fitted)"
+
+
 def _rival_lines(record: Record) -> Iterator[str]:
     if record.alternatives.rivals:
         yield "The data cannot tell the answer from these laws:"
         yield "delta  rival"
     for rival in record.alternatives.rivals:
-        yield f"{rival.delta:5.1f}  {one_line(record, rival)}"
+        yield f"{rival.delta:5.1f}  {f'{rival.name}: ' * bool(rival.name)}{one_line(record, rival)}"
 
 
 def _front_lines(record: Record) -> Iterator[str]:

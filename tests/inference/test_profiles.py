@@ -81,7 +81,10 @@ def test_far_below_saturation_only_the_ratio_and_a_lower_limit_are_known(seed):
     result = fitted(table, MICHAELIS, bounds=(0, None))
     low, high = result.to_dict()["constants"]["K"]["interval"]
     assert high is None and chi_squared(table, 1e9, result.rss) < stats.f.ppf(0.95, 1, 10)
-    assert chi_squared(table, low, result.rss) == pytest.approx(stats.f.ppf(0.95, 1, 10), 0.03)
+    # Where the fit has run off to infinity it has one constant in effect, and 11 spare rows.
+    spare = 11 if result.constants["K"] > 1e12 else 10
+    height = chi_squared(table, low, result.rss) * spare / 10
+    assert height == pytest.approx(stats.f.ppf(0.95, 1, spare), 0.03)
     assert "only that it is above" in messages(result, "undetermined_constant")[1]
     (flat,) = messages(result, "flat_direction")
     assert "V/K = " in flat and flat in str(result)
