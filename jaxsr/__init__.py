@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxsr.api import discover, discover_ode
+    from jaxsr.api import discover, discover_ode, discover_reactions
     from jaxsr.batch.api import discover_batch
     from jaxsr.errors import ExtrapolationWarning, InputError, SimulationError
     from jaxsr.estimator import SymbolicRegressor
@@ -25,6 +25,7 @@ __all__ = [
     "discover",
     "discover_batch",
     "discover_ode",
+    "discover_reactions",
     "load",
 ]
 _HOMES = {
@@ -37,6 +38,7 @@ _HOMES = {
     "discover": "api",
     "discover_batch": "batch.api",
     "discover_ode": "api",
+    "discover_reactions": "api",
     "load": "result.saving",
 }
 

@@ -10,6 +10,7 @@ from jaxsr.options import GivenBounds, Options, checked
 from jaxsr.progress import display
 from jaxsr.request import (
     Guesses,
+    ReactionsRequest,
     Request,
     RunsRequest,
     Shapes,
@@ -183,11 +184,107 @@ def discover_ode(
     return answer(request, table, progress)
 
 
+def discover_reactions(
+    table: TableLike,
+    time: str | None,
+    species: Iterable[str] | None = None,
+    inputs: Iterable[str] = (),
+    experiment: str | None = None,
+    *,
+    reactions: Sequence[str] | None = None,
+    candidates: Mapping[str, Sequence[str]] | None = None,
+    hidden: int = 2,
+    temperature: str | None = None,
+    composition: Mapping[str, str | float] | None = None,
+    flow: str | float | None = None,
+    feed: Mapping[str, str | float] | None = None,
+    initial: TableLike | None = None,
+    hold: Iterable[str] = (),
+    define: Mapping[str, str] | None = None,
+    observe: Mapping[str, str] | None = None,
+    doses: Mapping[str, str] | None = None,
+    vary: Mapping[str, str] | None = None,
+    random: Mapping[str, str] | None = None,
+    seed: int = 0,
+    time_limit: float | None = None,
+    max_evaluations: int | None = None,
+    loss: str | None = None,
+    sigma: Sigma = None,
+    bounds: GivenBounds = None,
+    operators: Iterable[str] | None = None,
+    certify: bool | float = True,
+    guesses: Result | Sequence[str | Result | Sequence[str]] | None = None,
+    units: Mapping[str, str] | bool | None = None,
+    settings: Settings | None = None,
+    progress: bool | None = None,
+) -> Result:
+    """Find the reactions behind concentrations over time, with any unmeasured intermediates.
+
+    Args:
+        table: As for `discover_ode`, with a column for each measured species.
+        time: The column of times. None, for steady states, needs all the reactions listed.
+        species: The measured species. By default, every other column of numbers.
+        inputs: Columns that rates may depend on, but that no reaction changes.
+        experiment: The column that names each row's run, if there are several.
+        reactions: Known steps, such as "A + B -> C", "C <=> D" or "D -> E : r(D, T)". They follow
+            mass action unless a rate comes after a colon. "..." asks for whatever else the data
+            needs, as does leaving this out.
+        candidates: In place of `reactions`, named lists of them to fit and rank.
+        hidden: The most unmeasured intermediates that the search may add. They start at 0.
+        temperature: A column in kelvin. Each rate constant then has an activation energy, in J/mol.
+        composition: Such as {"A": "C6H12O6"}, or molar masses. Steps then balance.
+        flow: For a stirred tank or a fed batch, the column of flow over volume.
+        feed: Each fed species' concentration in that flow: a column or a number.
+        bounds: On the constants of the known steps, which are k1, k2, k2r for a reverse, and E1.
+        guesses: Lists of reactions, or earlier results, for the search to start from.
+        max_evaluations: The most networks whose constants are fitted.
+
+    The other keywords are those of `discover_ode`. Constants of such a model are not proved; the
+    result says how many starts agreed on them.
+
+    Raises:
+        InputError: With one line that names what is wrong with the input.
+    """
+    options = checked(seed, time_limit, max_evaluations, loss, operators, certify, None, settings)
+    request = ReactionsRequest(
+        options=options,
+        time=time,
+        species=species,
+        inputs=inputs,
+        experiment=experiment,
+        reactions=reactions,
+        hidden=hidden,
+        temperature=temperature,
+        composition=composition,
+        flow=flow,
+        feed=feed,
+        initial=initial,
+        hold=hold,
+        define=define,
+        observe=observe,
+        doses=doses,
+        vary=vary,
+        random=random,
+        sigma=sigma,
+        bounds=bounds,
+        guesses=guesses,
+        units=units,
+        candidates=candidates,
+    )
+    return answer(request, table, progress)
+
+
 def answer(request: Request, table: TableLike, progress: bool | None) -> Result:
     """Read and check the table, and only then load JAX and search it."""
     options = request.options
     if request.candidates is not None:
         return _best_candidate(request, table, progress)
+    if isinstance(request, ReactionsRequest):
+        kinetics, guesses = request.read(table)
+        with display(progress) as show:
+            from jaxsr.discovery import reactions
+
+            return reactions.run(reactions.Task(kinetics, request.bounds, options, show), guesses)
     if isinstance(request, RunsRequest):
         runs, bounds = request.read(table)
         with display(progress) as show:

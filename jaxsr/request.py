@@ -13,8 +13,10 @@ from jaxsr.io.candidates import mentioned, naming_candidate, read_candidates, wi
 from jaxsr.io.columns import Table, as_table, columns_of
 from jaxsr.io.definitions import written_out
 from jaxsr.io.experiments import Experiments, select_runs
-from jaxsr.io.names import listed, unused
+from jaxsr.io.kinetics import Kinetics, ReactionKeywords
+from jaxsr.io.names import listed, symbols, unused
 from jaxsr.io.processes import ProcessKeywords, ProcessTable, needs_process, select_process
+from jaxsr.io.reactions import Reaction, equation
 from jaxsr.io.selection import Modelling, Selection, read_shapes, select
 from jaxsr.io.units import read_units, unit_texts
 from jaxsr.options import Bounds, GivenBounds, Options, bounds_of, checked
@@ -204,12 +206,64 @@ class RunsRequest(_Common, ProcessKeywords):
         return replace(table, units=units, unit_texts=texts), bounds
 
 
-Request = TableRequest | RunsRequest
+@dataclass(frozen=True, kw_only=True)
+class ReactionsRequest(_Common, ReactionKeywords):
+    guesses: Any = None  # lists of reactions, or earlier mechanisms
+
+    compared: ClassVar[str] = "reactions"
+
+    def read(self, table: TableLike) -> tuple[Kinetics, list[list[Reaction]]]:
+        """The kinetics and the guesses, with all checked that can be without a fit."""
+        kinetics = Kinetics(as_table(table, str(self.time or "")), self)
+        bounds_of(self.bounds, kinetics.process(kinetics.known).template.names)
+        if self.guesses is None:
+            return kinetics, []
+        if not kinetics.searches:
+            raise InputError("guesses are for a search; add '...' to the reactions")
+        guesses = self.guesses
+        is_one = not isinstance(guesses, list | tuple) or all(isinstance(g, str) for g in guesses)
+        return kinetics, [kinetics.guess(_steps_of(g)) for g in ([guesses] if is_one else guesses)]
+
+    def each_candidate(self, table: TableLike) -> dict[str, Self]:
+        """All explain the same columns. A species' start or feed is for those that have it."""
+        requests = super().each_candidate(table)
+        columns = as_table(table, str(self.time or ""))
+        named = {name: mentioned(own.reactions, None) for name, own in requests.items()}
+        every = set().union(*named.values()) - {*symbols(columns).values()}
+        measured: dict[str, None] = {}
+        for name, own in requests.items():
+            keywords = ("initial", "composition", "feed", "doses")
+            changes = {key: without(getattr(own, key), every - named[name]) for key in keywords}
+            requests[name] = own = replace(own, **changes)
+            try:
+                measured |= dict.fromkeys(Kinetics(columns, own).measured)
+            except InputError as error:
+                raise InputError(f"in the candidate {name!r}, {error}") from None
+        return {name: replace(own, species=list(measured)) for name, own in requests.items()}
+
+
+def _steps_of(guess: object) -> object:
+    if not isinstance(guess, Result):
+        return guess
+    if guess.law.scheme is None:
+        raise InputError("a result that is a guess has to be a mechanism")
+    return [equation(Reaction(*step)) for step in guess.law.scheme.steps]
+
+
+Request = TableRequest | RunsRequest | ReactionsRequest
+
+
+def entry_point(keywords: Mapping[str, Any]) -> str:
+    """The name of the public function that those keywords are for."""
+    if "reactions" in keywords:
+        return "discover_reactions"
+    return "discover" if "target" in keywords else "discover_ode"
 
 
 def request_of(keywords: Mapping[str, Any]) -> Request:
-    """From the keywords of `discover`, or if they have no target, of `discover_ode`."""
-    kind = TableRequest if "target" in keywords else RunsRequest
+    """From the keywords of the function that `entry_point` chooses by them."""
+    kind: type[Request] = TableRequest if "target" in keywords else RunsRequest
+    kind = ReactionsRequest if "reactions" in keywords else kind
     own = {field.name for field in fields(kind)} - {
         "options",
         "relative_sigma",

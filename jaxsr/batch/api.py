@@ -57,6 +57,7 @@ def discover_batch(
         executor: Any `concurrent.futures.Executor` to do the work, such as a Dask client's.
         devices: JAX devices to map the searches over. By default all accelerators, if any.
 
+    With `reactions=`, which may be None, it is `discover_reactions` instead.
     The other keywords apply to every data set. A bad one raises; a bad data set does not.
     """
     ends = each_outcome(
@@ -82,6 +83,8 @@ def each_outcome(
     keywords = {k: list(v) if isinstance(v, Iterator) else v for k, v in keywords.items()}
     keywords |= {} if target is None else {"target": target}
     request_of(keywords)
+    if shared and "reactions" in keywords:
+        raise InputError("for one mechanism with constants of each group's own, use vary")
     named = _named(tables, group)
     with display(progress) as show:
         if shared:

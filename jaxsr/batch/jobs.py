@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from jaxsr import api
 from jaxsr.errors import InputError
+from jaxsr.request import entry_point
 from jaxsr.result.result import Result
 from jaxsr.result.tables import TableLike
 
@@ -16,14 +17,14 @@ Item = TypeVar("Item")
 class Job(NamedTuple):
     place: int  # among the batch's data sets
     table: TableLike
-    keywords: dict[str, Any]  # of `discover` if they have a target, and else of `discover_ode`
+    keywords: dict[str, Any]  # of the function that `entry_point` chooses by them
 
 
 def work(job: Job) -> Outcome:
     """A data set's result, or the error in its place."""
     from jaxsr.runtime.cores import on_one_core
 
-    discover: Callable[..., Result] = api.discover if "target" in job.keywords else api.discover_ode
+    discover: Callable[..., Result] = getattr(api, entry_point(job.keywords))
     try:
         with on_one_core():
             return discover(job.table, **job.keywords, progress=False).compacted()

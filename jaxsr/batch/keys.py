@@ -18,6 +18,7 @@ from jaxsr.errors import InputError
 from jaxsr.io.cells import labels
 from jaxsr.io.columns import columns_of
 from jaxsr.io.names import matches
+from jaxsr.request import entry_point
 from jaxsr.result.result import Result
 from jaxsr.settings import Settings
 
@@ -45,11 +46,12 @@ FIRST_SETTINGS = {
 
 def options_text(keywords: Mapping[str, Any]) -> bytes:
     """The keywords of `discover` or `discover_ode`, in the form that is hashed."""
-    parameters = signature(api.discover if "target" in keywords else api.discover_ode).parameters
+    parameters = signature(getattr(api, entry_point(keywords))).parameters
     counted = {
         name: value
         for name, value in keywords.items()
-        if name in FIRST_KEYWORDS or not _is_default(value, parameters[name].default)
+        if name in (*FIRST_KEYWORDS, "reactions")
+        or not _is_default(value, parameters[name].default)
     }
     return json.dumps(counted, sort_keys=True, default=_as_json).encode()
 

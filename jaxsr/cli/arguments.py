@@ -11,7 +11,7 @@ from jaxsr.errors import InputError
 AddOption = Callable[..., argparse.Action]
 Ends = tuple[float | None, ...]
 # Options whose value may begin with a minus, and would then be taken for an option.
-_SIGNED = ("--formula", "--bounds", "--operators", "--guess")
+_SIGNED = ("--formula", "--bounds", "--operators", "--guess", "--reaction")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -58,26 +58,29 @@ def _parser() -> argparse.ArgumentParser:
     _search_options(add)
 
     add = command("ode", "find the differential equations behind runs")
-    add("--time", metavar="COLUMN", help="the column of times")
-    add("--steady", action="store_true", help="each row is a steady state, so there is no time")
     add("--states", metavar="A,B", type=names_in, help="the columns that change over time (all)")
-    add("--inputs", metavar="F,T", type=names_in, help="measured inputs, and each run's conditions")
-    add("--experiment", metavar="COLUMN", help="the column that names each row's run")
     add("--formula", action="append", help="such as 'A=-r(A, B); B=r(A, B)'; may be repeated")
-    add("--initial", metavar="FILE", help="known starts: a table, or such as t=0,A=A0,B=2*b,C=0")
-    add("--hold", metavar="F,T", type=names_in, help="inputs that keep their value between samples")
+    _run_options(add)
+    _model_options(add)
+    _file_options(add)
+    _search_options(add)
+
+    add = command("reactions", "find the reactions behind runs")
+    add("--species", metavar="A,B", type=names_in, help="the measured species (all other columns)")
     add(
-        "--observe",
+        "--reaction",
         action="append",
-        metavar="COLUMN=FORMULA",
-        help="a measured column, in the states",
+        dest="reactions",
+        metavar="STEP",
+        help="a known step, such as 'A + B <=> C', or '...' for any others; may be repeated",
     )
-    add(
-        "--doses",
-        action="append",
-        metavar="STATE=COLUMN",
-        help="what is added after a row's readings",
-    )
+    add("--hidden", type=int, metavar="N", help="the most unmeasured intermediates to add (2)")
+    add("--temperature", metavar="COLUMN", help="in kelvin, for activation energies")
+    add("--composition", action="append", metavar="A=C2H6O,...", help="formulas or molar masses")
+    add("--flow", metavar="COLUMN", help="flow over volume, for a stirred tank or a fed batch")
+    add("--feed", action="append", metavar="A=COLUMN,...", help="the concentrations in that flow")
+    add("--sbml", type=Path, metavar="FILE", help="write the mechanism as SBML")
+    _run_options(add)
     _model_options(add)
     _file_options(add)
     _search_options(add)
@@ -125,6 +128,27 @@ def _model_options(add: AddOption) -> None:
     add("--define", action="append", metavar="NAME=FORMULA", help="a named part, such as r=k*A*B")
     add("--vary", action="append", metavar="k=COLUMN", help="a constant for each label there")
     add("--random", action="append", metavar="k=COLUMN", help="one that scatters between those")
+
+
+def _run_options(add: AddOption) -> None:
+    add("--time", metavar="COLUMN", help="the column of times")
+    add("--steady", action="store_true", help="each row is a steady state, so there is no time")
+    add("--inputs", metavar="F,T", type=names_in, help="measured inputs, and each run's conditions")
+    add("--experiment", metavar="COLUMN", help="the column that names each row's run")
+    add("--initial", metavar="FILE", help="known starts: a table, or such as t=0,A=A0,B=2*b,C=0")
+    add("--hold", metavar="F,T", type=names_in, help="inputs that keep their value between samples")
+    add(
+        "--observe",
+        action="append",
+        metavar="COLUMN=FORMULA",
+        help="a measured column, in the states",
+    )
+    add(
+        "--doses",
+        action="append",
+        metavar="STATE=COLUMN",
+        help="what is added after a row's readings",
+    )
 
 
 def _file_options(add: AddOption) -> None:

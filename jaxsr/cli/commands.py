@@ -45,31 +45,24 @@ def fit(file: Path, target: str, sheet: str | None = None, **options: Any) -> in
     return _find(table, [file], target=target if is_one else several, **options)
 
 
-def ode(
-    file: Path,
-    time: str | None = None,
-    steady: bool = False,
-    formula: list[str] | None = None,
-    initial: str = "",
-    sheet: str | None = None,
-    **options: Any,
-) -> int | None:
-    if steady == (time is not None):
-        raise InputError("give either --time COLUMN or, for steady states, --steady")
-    _read_mappings(options)
-    table = as_table(file, time or next(iter(options.get("observe", ())), ""), sheet)
-    files = [file]
+def ode(formula: list[str] | None = None, **options: Any) -> int | None:
     if formula:
         options["formula"] = _equations(formula, options.get("states", []))
     if "candidates" in options:
         named = _candidates(options["candidates"]).items()
         options["candidates"] = {n: _equations([t], options.get("states", [])) for n, t in named}
-    if "=" in initial and not os.path.exists(initial):
-        options["initial"] = _mapping([initial], "--initial")
-    elif initial:
-        options["initial"] = as_table(Path(initial), time)
-        files.append(Path(initial))
-    return _find(table, files, time=time, **options)
+    return _of_runs(**options)
+
+
+def reactions(**options: Any) -> int | None:
+    for name in sorted(options.keys() & {"preset", "solver", "shared"}):
+        raise InputError(f"--{name} is not for reactions")
+    if "sbml" in options and "group" in options:
+        raise InputError("--sbml writes one mechanism, so it cannot go with --group")
+    if "candidates" in options:
+        options["candidates"] = _candidates(options["candidates"])
+    options.setdefault("reactions", None)
+    return _of_runs(**options)
 
 
 def predict(
@@ -157,17 +150,42 @@ def _edge_columns(names: Sequence[str], low: Any, high: Any) -> dict[str, np.nda
     return {f"{name} {side}": edge[name] for name in names for side, edge in edges.items()}
 
 
+def _of_runs(
+    file: Path,
+    time: str | None = None,
+    steady: bool = False,
+    initial: str = "",
+    sheet: str | None = None,
+    **options: Any,
+) -> int | None:
+    if steady == (time is not None):
+        raise InputError("give either --time COLUMN or, for steady states, --steady")
+    _read_mappings(options)
+    table = as_table(file, time or next(iter(options.get("observe", ())), ""), sheet)
+    files = [file]
+    if "=" in initial and not os.path.exists(initial):
+        options["initial"] = _mapping([initial], "--initial")
+    elif initial:
+        options["initial"] = as_table(Path(initial), time)
+        files.append(Path(initial))
+    return _find(table, files, time=time, **options)
+
+
 def _find(
     table: Table, files: list[Path], /, space: str = "", guesses: Sequence[str] = (), **options: Any
 ) -> int | None:
     """What `demo`, `fit` and `ode` share. `files` are those that the table came from."""
     saved = [Path(guess) for guess in guesses if guess.lower().endswith(".json")]
-    outputs = [options.get(name) for name in ("save", "report", "checkpoint")]
+    outputs = [options.get(name) for name in ("save", "report", "checkpoint", "sbml")]
     check_distinct(outputs, [*files, *saved, *([Path(space)] if space else [])])
     if guesses:
         texts = [guess for guess in guesses if Path(guess) not in saved]
         states = options.get("states", [])
-        written = texts if "target" in options else [_equations([t], states) for t in texts]
+        written: Sequence[object] = texts
+        if "reactions" in options:
+            written = [[text] for text in texts]
+        elif "target" not in options:
+            written = [_equations([text], states) for text in texts]
         options["guesses"] = [*map(jaxsr.load, saved), *written]
     if space:
         settings = jaxsr.Settings.paper if options.get("preset") else jaxsr.Settings
@@ -200,7 +218,8 @@ def _candidates(texts: list[str]) -> dict[str, str]:
 
 
 def _read_mappings(options: dict[str, Any]) -> None:
-    for name in options.keys() & {"define", "observe", "doses", "vary", "random"}:
+    mappings = {"define", "observe", "doses", "vary", "random", "composition", "feed"}
+    for name in options.keys() & mappings:
         options[name] = _mapping(options[name], f"--{name}")
 
 

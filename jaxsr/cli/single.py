@@ -10,10 +10,11 @@ from jaxsr.cli.terminal import show
 from jaxsr.errors import InputError
 from jaxsr.io.columns import Table
 from jaxsr.io.names import listed, matches
+from jaxsr.request import entry_point
 from jaxsr.result import planning
 from jaxsr.result.planning import Ranges
 from jaxsr.result.result import Result
-from jaxsr.writing import check_writable
+from jaxsr.writing import check_writable, replaced
 
 
 def find_one(
@@ -22,25 +23,34 @@ def find_one(
     json: bool = False,
     save: Path | None = None,
     report: Path | None = None,
+    sbml: Path | None = None,
     suggest: Ranges | None = None,
     **keywords: Any,
 ) -> None:
-    """`keywords` are those of `discover` if they have a target, and else of `discover_ode`."""
-    for path in filter(None, (save, report)):
+    """`keywords` are those of the function that `entry_point` chooses by them."""
+    for path in filter(None, (save, report, sbml)):
         check_writable(path)
     if suggest is not None:
         _check_ranges(suggest, table, keywords)
-    result = (jaxsr.discover if "target" in keywords else jaxsr.discover_ode)(table, **keywords)
+    result = getattr(jaxsr, entry_point(keywords))(table, **keywords)
     # These run last to first, and each runs even if the printing or the other one fails.
     with ExitStack() as afterwards:
         if report:
             afterwards.callback(result.report, report, ranges=suggest)
+        if sbml:
+            afterwards.callback(_write_sbml, result, sbml)
         if save:
             afterwards.callback(result.save, save)
         if json:
             _show_json(result, suggest)
         else:
             _show_text(result, suggest, heading)
+
+
+def _write_sbml(result: Result, path: Path) -> None:
+    text = result.sbml()
+    with replaced(path) as file:
+        file.write_text(text, "utf-8")
 
 
 def _check_ranges(ranges: Ranges, table: Table, keywords: dict[str, Any]) -> None:

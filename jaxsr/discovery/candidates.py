@@ -122,7 +122,10 @@ def _columns_lacking(winner: Result, others: Sequence[Result]) -> list[str]:
 
 
 def _as_rival(name: str, result: Result, delta: float, winner: Result) -> Rival | None:
-    """In the winner's columns. A system with other states, or other columns, cannot be one."""
+    """In the winner's columns. A system with other states, or other columns, cannot be one.
+
+    A mechanism keeps its own states.
+    """
     setups = result.record.setup, winner.record.setup
     own, columns = (
         [*each.symbols, *(("start", header) for header in (setup.start_columns if setup else ()))]
@@ -131,7 +134,11 @@ def _as_rival(name: str, result: Result, delta: float, winner: Result) -> Rival 
     formulas = [result.law.formula, *([setups[0].formula] if setups[0] else [])]
     formulas = [at_labels(formula, result.law, result.source) for formula in formulas]
     needed = {own[place] for formula in formulas for place in formula.columns}
-    if result.targets != winner.targets or not needed <= {*columns}:
+    scheme = result.law.scheme
+    if scheme:
+        columns[: len(winner.targets)] = result.targets
+    comparable = len({*columns}) == len(columns) if scheme else result.targets == winner.targets
+    if not comparable or not needed <= {*columns}:
         return None
 
     def moved(formula: Formula) -> Formula:
@@ -142,4 +149,6 @@ def _as_rival(name: str, result: Result, delta: float, winner: Result) -> Rival 
 
     root = result.law.uncertainty.spread
     setup = moved(formulas[1]) if setups[0] else None
-    return Rival(moved(formulas[0]), delta, root @ root.T, setup, name=name)
+    if scheme:
+        scheme = scheme._replace(rates=moved(at_labels(scheme.rates, result.law, result.source)))
+    return Rival(moved(formulas[0]), delta, root @ root.T, setup, name=name, scheme=scheme)

@@ -1,6 +1,6 @@
 """A table with the keywords of an experiment, as a process to fit and the data to fit it to."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -127,9 +127,20 @@ def needs_process(columns: Table, keywords: ProcessKeywords) -> bool:
     return False
 
 
-def select_process(columns: Table, keywords: ProcessKeywords) -> ProcessTable:
-    """Read and check everything, so that an impossible model gets its one line before any fit."""
-    return _Reading(columns, keywords).table()
+def select_process(
+    columns: Table,
+    keywords: ProcessKeywords,
+    starts: Mapping[str, str] | None = None,
+    unmeasured: Collection[str] = (),
+) -> ProcessTable:
+    """Read and check everything, so that an impossible model gets its one line before any fit.
+
+    `starts` are formulas for states, besides those of `initial`. The columns of the `unmeasured`
+    states are no readings of them.
+    """
+    reading = _Reading(columns, keywords)
+    reading.starts = {**(starts or {}), **reading.starts}
+    return reading.table(unmeasured)
 
 
 def restates_start(
@@ -177,7 +188,7 @@ class _Reading:
         self.doses = dict(zip(map(self._state, doses), dosed, strict=True))
         self.starts, self.start_table = self._initial()
 
-    def table(self) -> ProcessTable:
+    def table(self, unmeasured: Collection[str]) -> ProcessTable:
         columns = self.columns
         self._check_roles()
         names = symbols([*columns, *self.states])
@@ -186,7 +197,8 @@ class _Reading:
             s: f"{unused(f'f_{names[s]}', names.values())}({arguments})" for s in self.states
         }
         rates = unknown_rates | self.rates
-        direct = {s: names[s] for s in self.states if s in columns and s not in self.observed}
+        indirect = {*self.observed, *unmeasured}
+        direct = {s: names[s] for s in self.states if s in columns and s not in indirect}
         parsed = self._parsed(rates, direct | self.observed)
         inputs = list(parsed.symbols)[len(self.states) :]
         read = [name for name in parsed.start_columns if name not in (*self.states, self.time)]

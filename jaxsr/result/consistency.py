@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxsr.expressions.operators import CONSTANT, MAX_EXPONENT, NUMBER, POWER, SQRT, VARIABLE
 from jaxsr.expressions.postfix import Formula, nodes_of, split
-from jaxsr.result.records import Record
+from jaxsr.result.records import Entry, Record, Rival, Scheme, Setup, Source, source_of
 from jaxsr.result.summary import summary
 
 # Tidying multiplies nested powers, so a saved exponent may pass the search's own limit.
@@ -26,16 +26,36 @@ def check(record: Record) -> None:
         raise ValueError("a column is missing")
     if not all(symbol.isidentifier() for symbol in source.symbols.values()):
         raise ValueError("a symbol is not a name")
-    for formula in (record.law.formula, *record.alternatives.formulas):
-        _check_formula(formula, targets, columns)
+    _check_formula(record.law.formula, targets, columns)
+    _check_scheme(record.law.scheme, source)
+    others: list[Rival | Entry] = [*record.alternatives.rivals, *record.alternatives.front]
+    for other in others:
+        own = source_of(source, other)
+        _check_formula(other.formula, len(own.targets), len(own.symbols))
+        _check_scheme(other.scheme, own)
+        if record.setup and other.setup:
+            _check_setup(other.setup, record.setup, own)
     for body in record.law.functions.values():
         _check_formula(body, 1, columns)
-    if setup := record.setup:
-        others = (*record.alternatives.rivals, *record.alternatives.front)
-        trees = len(setup.observables) + targets + 1
-        for own in filter(None, (setup.formula, *(other.setup for other in others))):
-            _check_formula(own, trees, columns + len(setup.start_columns))
+    if record.setup:
+        _check_setup(record.setup.formula, record.setup, source)
     summary(record)
+
+
+def _check_setup(formula: Formula, setup: Setup, source: Source) -> None:
+    trees = len(setup.observables) + len(source.targets) + 1
+    _check_formula(formula, trees, len(source.symbols) + len(setup.start_columns))
+
+
+def _check_scheme(scheme: Scheme | None, source: Source) -> None:
+    if scheme is None:
+        return
+    named = {name for step in scheme.steps for side in step for name in side}
+    if scheme.species != source.targets or not named <= source.symbols.keys():
+        raise ValueError("its reactions are of other species")
+    steps = len(scheme.steps)
+    in_tank = len(split(scheme.rates.tree)) > steps
+    _check_formula(scheme.rates, steps + in_tank * (1 + len(scheme.species)), len(source.symbols))
 
 
 def _expected_shapes(record: Record) -> list[tuple[np.ndarray, tuple[int, ...]]]:

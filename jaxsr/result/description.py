@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxsr.expressions.printing import python
 from jaxsr.result.findings import findings_of
-from jaxsr.result.records import Dynamics, Law, Record, Rival, Source, equations
+from jaxsr.result.records import Dynamics, Entry, Law, Record, Rival, Source, equations, source_of
+from jaxsr.result.schemes import describe_reactions
 from jaxsr.result.setups import describe_scopes, describe_setup, observed
 
 
@@ -48,13 +49,14 @@ def describe(record: Record) -> dict[str, Any]:
         **_describe_data(source),
         "certificate": law.certificate.to_dict(),
         "front": [
-            {"equations": equations(entry.formula, source), "size": entry.size, "rss": entry.rss}
+            {**_describe_other(entry, source), "size": entry.size, "rss": entry.rss}
             for entry in record.alternatives.front
         ],
         "rivals": [_describe_rival(record, rival) for rival in record.alternatives.rivals],
         "ranking": [
             {**each._asdict(), "delta": _finite(each.delta)} for each in record.alternatives.ranking
         ],
+        **describe_reactions(law.scheme, source),
         **describe_scopes(law),
         **describe_setup(record),
     }
@@ -104,8 +106,14 @@ def _describe_data(source: Source) -> dict[str, Any]:
     }
 
 
+def _describe_other(other: Rival | Entry, source: Source) -> dict[str, Any]:
+    own = source_of(source, other)
+    return {"equations": equations(other.formula, own), **describe_reactions(other.scheme, own)}
+
+
 def _describe_rival(record: Record, rival: Rival) -> dict[str, Any]:
-    report = {"equations": equations(rival.formula, record.source), "delta": rival.delta}
+    report = {**_describe_other(rival, record.source), "delta": rival.delta}
+    record = record.with_answer(rival)
     if rival.name:
         report["name"] = rival.name
     if rival.setup is None:

@@ -63,8 +63,18 @@ LAYOUT: dict[type, dict[str, str]] = {
         "findings": "findings",
         "optima": "optima",
         "bounds": "bounds",
+        "scheme": "scheme",
     },
     Optimum: {"constants": "constants", "delta": "delta"},
+    records.Scheme: {
+        "species": "species",
+        "hidden": "hidden",
+        "steps": "steps",
+        "rates": "rates",
+        "factors": "factors",
+        "conditions": "conditions",
+    },
+    records.Direction: {"reactants": "reactants", "products": "products"},
     records.Finding: {"kind": "kind", "message": "message"},
     records.Scatter: {
         "column": "column",
@@ -119,7 +129,13 @@ LAYOUT: dict[type, dict[str, str]] = {
         "constants": "constants",
         "error": "error",
     },
-    records.Entry: {"formula": "formula", "size": "size", "rss": "rss", "setup": "setup"},
+    records.Entry: {
+        "formula": "formula",
+        "size": "size",
+        "rss": "rss",
+        "setup": "setup",
+        "scheme": "scheme",
+    },
     records.Rival: {
         "formula": "formula",
         "delta": "delta",
@@ -127,6 +143,7 @@ LAYOUT: dict[type, dict[str, str]] = {
         "name": "name",
         "setup": "setup",
         "functions": "functions",
+        "scheme": "scheme",
     },
     records.Dynamics: {
         "time": "time",

@@ -4,26 +4,48 @@ from typing import cast
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator
 
+from jaxsr.expressions.reactions import MOST_SPECIES
 from jaxsr.result import curves
 from jaxsr.result.curves import Points, Rows, RunRows, Section, TableRows, Trajectory
+from jaxsr.result.network_drawing import draw_network
 from jaxsr.result.processes import ProcessRows
 from jaxsr.result.records import Record
 
 MOST_TARGETS = 8
+NETWORK_INCHES = 3.0
 WIDEST_BAND = 2  # times the curve's own size
 
 
 def draw(record: Record, rows: Rows | None, figure: Figure) -> Figure:
-    """A row of three pictures for each target, and then the front. Without rows, only the law."""
+    """A row of three pictures for each target, and then the front. Without rows, only the law.
+
+    A mechanism has its network above those.
+    """
+    scheme = record.law.scheme
+    targets = record.measured[: MOST_SPECIES if scheme else MOST_TARGETS]
+    height = 2.9 * len(targets) + 2.4 if rows or not scheme else NETWORK_INCHES
+    figure.set(
+        size_inches=(11, height + NETWORK_INCHES * bool(scheme)), layout_engine="constrained"
+    )
+    below: Figure | SubFigure = figure
+    if scheme:
+        halves = figure.add_gridspec(2, height_ratios=[NETWORK_INCHES, height])
+        draw_network(figure.add_subfigure(halves[0]).add_subplot(), record, scheme, _text)
+        below = figure.add_subfigure(halves[1])
+    _draw_fit(below, record, rows, targets)
+    return figure
+
+
+def _draw_fit(
+    figure: Figure | SubFigure, record: Record, rows: Rows | None, targets: tuple[str, ...]
+) -> None:
     dynamics = record.dynamics
-    targets = record.measured[:MOST_TARGETS]
-    figure.set(size_inches=(11, 2.9 * len(targets) + 2.4), layout_engine="constrained")
     if dynamics and not rows:
         _draw_front(figure.add_subplot(), record)
-        return figure
+        return
     grid = figure.add_gridspec(len(targets) + 1, 3, height_ratios=[1] * len(targets) + [0.75])
     if isinstance(rows, ProcessRows):
         runs = curves.process_curves(record, rows)
@@ -45,9 +67,8 @@ def draw(record: Record, rows: Rows | None, figure: Figure) -> Figure:
             _draw_residuals(figure.add_subplot(grid[k, 2]), points, name)
     hidden = [name for name in record.source.targets if name not in record.measured]
     if hidden:
-        _draw_hidden(figure.add_subplot(grid[-1, 0]), record, runs[0], hidden[:MOST_TARGETS])
+        _draw_hidden(figure.add_subplot(grid[-1, 0]), record, runs[0], hidden[:MOST_SPECIES])
     _draw_front(figure.add_subplot(grid[-1, bool(hidden) :]), record)
-    return figure
 
 
 def _draw_section(axes: Axes, section: Section, has_others: bool) -> None:
@@ -134,10 +155,12 @@ def _draw_front(axes: Axes, record: Record) -> None:
     sizes = [entry.size for entry in record.alternatives.front]
     errors = [entry.rss for entry in record.alternatives.front]
     axes.step(sizes, errors, "o-", where="post", label="best of each size")
-    axes.plot(record.law.formula.size, record.quality.rss, "*", markersize=15, label="answer")
+    scheme = record.law.scheme
+    size = len(scheme.steps) if scheme else record.law.formula.size
+    axes.plot(size, record.quality.rss, "*", markersize=15, label="answer")
     axes.set(
         title="Error against size",
-        xlabel="nodes",
+        xlabel="steps" if scheme else "nodes",
         ylabel="RSS",
         yscale="log" if min(errors) > 0 else "linear",
     )

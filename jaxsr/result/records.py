@@ -38,6 +38,18 @@ class Source(NamedTuple):
         sizes = np.abs(self.ranges[: len(self.targets)]).max(axis=1)
         return np.where(sizes > 0, sizes, 1)
 
+    def with_states(self, states: tuple[str, ...]) -> "Source":
+        """For a system of other states under the same inputs."""
+        headers = list(self.symbols)
+        symbols = {
+            name: self.symbols.get(name, name) for name in (*states, *headers[len(self.targets) :])
+        }
+        unseen = 0.0, self.state_scales.max()
+        ranges = [self.ranges[headers.index(n)] if n in headers else unseen for n in symbols]
+        return self._replace(
+            targets=states, symbols=symbols, offered=tuple(symbols), ranges=np.array(ranges)
+        )
+
 
 class Finding(NamedTuple):
     """Something that the user should know of the answer."""
@@ -57,6 +69,26 @@ class Scatter(NamedTuple):
     errors: np.ndarray | None = None
 
 
+class Direction(NamedTuple):
+    """One direction of a reaction. Each side maps its species to their coefficients."""
+
+    reactants: Mapping[str, float]
+    products: Mapping[str, float]
+
+
+class Scheme(NamedTuple):
+    """The reactions behind a system's equations."""
+
+    species: tuple[str, ...]  # the system's states, in order
+    hidden: tuple[str, ...]  # the last of those, which the search brought in
+    steps: tuple[Direction, ...]
+    # A tree for each step, and in a tank then the dilution rate and each species' feed. It has the
+    # columns and the constants of the system's formula.
+    rates: Formula
+    factors: Mapping[str, float] = {}  # from a species' unit to that of the rates, if not 1
+    conditions: Mapping[str, float] = {}  # each input at the start of the first run
+
+
 class Law(NamedTuple):
     """The answer, and what is known of its constants."""
 
@@ -74,6 +106,7 @@ class Law(NamedTuple):
     random: Mapping[str, Scatter] = {}
     optima: tuple[Optimum, ...] = ()  # other constants that fit about as well
     bounds: np.ndarray | None = None  # (2, constants), within which they were fitted
+    scheme: Scheme | None = None
 
     def with_findings(self, *findings: Finding) -> "Law":
         return self._replace(findings=(*self.findings, *findings))
@@ -109,6 +142,7 @@ class Entry(NamedTuple):
     size: int
     rss: float
     setup: Formula | None = None  # its own `Setup.formula`
+    scheme: Scheme | None = None  # whose species may not be the answer's; see `source_of`
 
 
 class Rival(NamedTuple):
@@ -120,6 +154,7 @@ class Rival(NamedTuple):
     setup: Formula | None = None  # its own `Setup.formula`
     functions: Mapping[str, Formula] = {}  # what it has for the unknown functions of a setup
     name: str = ""  # if it is one of a user's candidates
+    scheme: Scheme | None = None
 
 
 class Ranked(NamedTuple):
@@ -218,10 +253,24 @@ class Record(NamedTuple):
         """The columns that were fitted, for each of which the noise has an entry."""
         return self.setup.observables if self.setup else self.source.targets
 
+    def with_answer(self, other: Rival | Entry) -> "Record":
+        """The record as far as its columns and its setup go, if that mechanism were the answer."""
+        dynamics = self.dynamics
+        if dynamics and dynamics.setup and other.setup:
+            dynamics = dynamics._replace(setup=dynamics.setup._replace(formula=other.setup))
+        return self._replace(source=source_of(self.source, other), dynamics=dynamics)
+
     def with_constants(self, constants: np.ndarray) -> "Record":
         """The record as if its law had other constants, for what follows from them."""
         formula = self.law.formula._replace(constants=constants)
         return self._replace(law=self.law._replace(formula=formula))
+
+
+def source_of(source: Source, other: Rival | Entry) -> Source:
+    """The source as another law's formulas read it: a mechanism has hidden species of its own."""
+    if other.scheme is None or other.scheme.species == source.targets:
+        return source
+    return source.with_states(other.scheme.species)
 
 
 def equations(formula: Formula, source: Source) -> dict[str, str]:

@@ -10,7 +10,7 @@ from jaxsr.result import summary
 from jaxsr.result.curves import Rows
 from jaxsr.result.description import describe
 from jaxsr.result.planning import Experiment
-from jaxsr.result.records import Record, readable_equations
+from jaxsr.result.records import Record
 
 
 def fragment(record: Record) -> str:
@@ -35,7 +35,7 @@ def _render(template: str, record: Record, **more: object) -> str:
     pages.filters["short"] = short
     return pages.get_template(template).render(
         record=record,
-        equations=readable_equations(record.law.formula, record.source, record.dynamics),
+        equations=summary.law_lines(record),
         report=describe(record),
         summary=summary,
         **more,

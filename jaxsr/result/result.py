@@ -23,6 +23,7 @@ from jaxsr.result import (
     planning,
     processes,
     records,
+    schemes,
     scopes,
     simulating,
     tables,
@@ -43,7 +44,7 @@ from jaxsr.result.records import (
     Source,
 )
 from jaxsr.result.simulating import ByNameOrOrder
-from jaxsr.result.summary import summary
+from jaxsr.result.summary import law_lines, summary
 from jaxsr.result.tables import TableLike
 from jaxsr.settings import SIMULATION_STEPS
 from jaxsr.writing import is_same_file, replaced
@@ -152,11 +153,11 @@ class Result:
 
     def written(self, formula: Formula) -> dict[str, str]:
         """The equations of a formula from `front` or `rivals`."""
-        return records.equations(formula, self.source)
+        return records.equations(formula, self._source_of(formula))
 
     def shown(self, formula: Formula) -> list[str]:
         """The same for people, with their left sides."""
-        return records.readable_equations(formula, self.source, self.dynamics)
+        return records.readable_equations(formula, self._source_of(formula), self.dynamics)
 
     def predict(self, table: TableLike, index: int | None = None) -> np.ndarray:
         """The law's value on each row; NaN where a cell that it needs is empty.
@@ -252,7 +253,8 @@ class Result:
         column; the others keep the data's range. For a differential equation a state's range is
         that of its start, and the time's range is the run's length.
         """
-        return planning.plan(self.record, ranges)
+        record = schemes.for_planning(self.record) if self.law.scheme else self.record
+        return planning.plan(record, ranges)
 
     def sympy(self) -> "Expr | dict[str, Expr]":
         """The law as a SymPy expression in the names of `symbols`; a dict for a system."""
@@ -297,6 +299,12 @@ class Result:
         own = list(map(exports.cell, exports.by_column(self.law.formula, self.source, cells)))
         return self._each(partial(spreadsheet, cells=own))
 
+    def sbml(self) -> str:
+        """A mechanism as an SBML document, with named constants and the first run's start."""
+        from jaxsr.result.sbml import to_sbml
+
+        return to_sbml(self.record)
+
     def plot(self, table: TableLike = None) -> "Figure":
         """A Matplotlib figure of the fit. A loaded result has no rows, so give it `table`."""
         from matplotlib import pyplot
@@ -327,10 +335,23 @@ class Result:
         parts = self.source, self.law, self.quality, self._alternatives, self.dynamics
         return Result(*parts, rows, self.local_fit)
 
-    def revised(self, law: Law, alternatives: Alternatives) -> "Result":
-        """The result of the same fit, with more said of its law and of the other formulas."""
-        parts = self.source, law, self.quality, alternatives, self.dynamics
-        return Result(*parts, self._rows, self.local_fit)
+    def revised(
+        self,
+        law: Law | None = None,
+        alternatives: Alternatives | None = None,
+        source: Source | None = None,
+        quality: Quality | None = None,
+    ) -> "Result":
+        """The same fit, with other parts in the place of its own."""
+        return Result(
+            source or self.source,
+            law or self.law,
+            quality or self.quality,
+            alternatives or self._alternatives,
+            self.dynamics,
+            self._rows,
+            self.local_fit,
+        )
 
     def compacted(self) -> "Result":
         """The same result without the table's rows, for keeping by the thousand."""
@@ -343,6 +364,7 @@ class Result:
         place = self.targets.index(find(target, self.targets)) if len(self.targets) > 1 else 0
         names = [symbols[found[0]] if (found := matches(h, symbols)) else "" for h in self.symbols]
         formulas = [self.law.formula, *self.alternatives.formulas]
+        formulas = [each for each in formulas if self._source_of(each) is self.source]
         laws = [formula.each()[place] for formula in formulas]
         for column in laws[0].columns:
             if not names[column]:
@@ -363,7 +385,9 @@ class Result:
         return describe(self.record)
 
     def __repr__(self) -> str:
-        return "\n".join(self.shown(self.law.formula))
+        return "\n".join(
+            law_lines(self.record) if self.law.scheme else self.shown(self.law.formula)
+        )
 
     def __str__(self) -> str:
         return summary(self.record)
@@ -398,14 +422,21 @@ class Result:
 
     def _read(self, table: TableLike, formula: Formula) -> labelled.LawRows:
         """What a formula needs of a table, with a warning if that is outside the data's range."""
-        rows = labelled.read_rows(table, formula, self.law, self.source)
-        headers = list(self.symbols)
+        source = self._source_of(formula)
+        rows = labelled.read_rows(table, formula, self.law, source)
+        headers = list(source.symbols)
         warn_outside({headers[k]: values for k, values in rows.columns.items()}, self._answer)
         return rows
 
     def _evaluated(self, formula: Formula, rows: labelled.LawRows) -> np.ndarray:
-        values = labelled.evaluated(formula, self.law, self.source, rows)
+        values = labelled.evaluated(formula, self.law, self._source_of(formula), rows)
         return values[:, 0] if self._single else values
+
+    def _source_of(self, formula: Formula) -> Source:
+        """Another mechanism may have other hidden species than the answer."""
+        others: list[Rival | Entry] = [*self.rivals, *self.front] if self.law.scheme else []
+        own = [other for other in others if other.formula is formula]
+        return records.source_of(self.source, own[0]) if own else self.source
 
     def _rows_of(self, table: TableLike) -> curves.Rows | None:
         if table is not None and self.dynamics and self.dynamics.setup:

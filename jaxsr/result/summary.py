@@ -7,10 +7,10 @@ import numpy as np
 
 from jaxsr.expressions.postfix import Formula
 from jaxsr.expressions.printing import pretty, short
-from jaxsr.result import setups
+from jaxsr.result import schemes, setups
 from jaxsr.result.description import describe_constants, describe_noise
 from jaxsr.result.findings import findings_of
-from jaxsr.result.records import Entry, Law, Record, Rival, equations, readable_equations
+from jaxsr.result.records import Entry, Law, Record, Rival, equations, readable_equations, source_of
 
 SHOWN_RUNS = 8
 SHOWN_OUTLIERS = 20
@@ -40,11 +40,18 @@ def summary(record: Record) -> str:
         _rival_lines(record),
     ]
     blocks = [
-        "\n".join(readable_equations(record.law.formula, record.source, record.dynamics)),
+        "\n".join(law_lines(record)),
         *("\n".join(f"  {line}" for line in lines) for lines in sections),
         "\n".join(_front_lines(record)),
     ]
     return "\n\n".join(filter(None, blocks))
+
+
+def law_lines(record: Record) -> list[str]:
+    """The equations, or a mechanism's reactions with their rates."""
+    if record.law.scheme:
+        return list(schemes.reaction_lines(record.law.scheme, record.source))
+    return readable_equations(record.law.formula, record.source, record.dynamics)
 
 
 def legend(record: Record) -> Iterator[str]:
@@ -56,11 +63,14 @@ def legend(record: Record) -> Iterator[str]:
     for header, symbol in record.source.symbols.items():
         if symbol != header and (symbol in used or header in record.source.targets):
             yield f"{symbol} is {header!r}"
+    yield from schemes.legend(record)
     yield from setups.setup_lines(record)
 
 
 def one_line(record: Record, other: Rival | Entry) -> str:
     """A rival or a formula of the front. Of a system, the equations that differ from the answer."""
+    if other.scheme:
+        return schemes.one_line(other.scheme, source_of(record.source, other))
     names = list(record.source.symbols.values())
     formula = other.formula
     if isinstance(other, Rival) and other.functions:
@@ -95,7 +105,8 @@ def interval(low: float | None, high: float | None) -> str:
 def fit_lines(record: Record) -> Iterator[str]:
     """How well the law fits, what was proved, and all that was decided about the data."""
     quality = record.quality
-    searched = f", {quality.evaluations:,} formulas fitted" if quality.evaluations > 1 else ""
+    kind = "networks" if record.law.scheme else "formulas"
+    searched = f", {quality.evaluations:,} {kind} fitted" if quality.evaluations > 1 else ""
     yield (
         f"{record.source.rows:,} rows, RSS {short(quality.rss)}, "
         f"mean absolute error {short(quality.mae)}, {quality.kind} noise{searched}"
@@ -237,7 +248,8 @@ def _front_lines(record: Record) -> Iterator[str]:
     if len(record.alternatives.front) < 2:
         return
     answer = equations(record.law.formula, record.source)
-    yield f"  size {'RSS':>10}  best formula of that size"
+    size, kind = ("steps", "mechanism") if record.law.scheme else ("size", "formula")
+    yield f"{size:>6} {'RSS':>10}  best {kind} of that size"
     for entry in record.alternatives.front:
-        mark = ">" if equations(entry.formula, record.source) == answer else " "
+        mark = ">" if equations(entry.formula, source_of(record.source, entry)) == answer else " "
         yield f"{mark} {entry.size:4} {short(entry.rss):>10}  {one_line(record, entry)}"

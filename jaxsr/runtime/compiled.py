@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import cache
 from threading import RLock
 from time import monotonic
+from typing import TypeVar
 
 import jax
 from jax.stages import Compiled, Lowered
@@ -16,10 +17,13 @@ from jaxsr.runtime.cores import host
 from jaxsr.runtime.kernels import broadcasting
 from jaxsr.runtime.traces import serialisable
 
-__all__ = ["Stage", "clock", "serialisable", "stage"]
+__all__ = ["Stage", "clock", "serialisable", "stage", "wide_vectors"]
+
+Function = TypeVar("Function", bound=Callable)
 
 _COMPILER_THREADS = 4  # about as many as the large stages that a search waits for at its start
 _STAGES: dict[Hashable, "Stage"] = {}
+_WIDE: set[Callable] = set()
 _waiting = RLock()
 _seconds_waited = 0.0
 
@@ -27,12 +31,14 @@ _seconds_waited = 0.0
 class Stage:
     """A pure function, compiling in the background for arguments of the given shapes."""
 
-    def __init__(self, program: Lowered) -> None:
+    def __init__(self, program: Lowered, wide: bool = False) -> None:
         # The shapes of what it returns, with which the next stage can begin to compile at once.
         self.shapes: PyTree = jax.tree.map(
             lambda output: jax.ShapeDtypeStruct(output.shape, output.dtype), program.out_info
         )
-        self.compiling: Future[Compiled] = _compilers().submit(xla.compile_for_one_core, program)
+        self.compiling: Future[Compiled] = _compilers().submit(
+            xla.compile_for_one_core, program, wide
+        )
 
     def __call__(self, *arguments: PyTree) -> PyTree:
         return self.ready()(*jax.tree.leaves(arguments))
@@ -63,8 +69,15 @@ def stage(function: Callable[..., PyTree], *arguments: PyTree, **static: Hashabl
             processor = jax.device_put(0, host()).sharding
             shapes = [jax.ShapeDtypeStruct(*kind) for kind in kinds]
             traced = traces.kept(of_leaves, shapes, function.__module__, repr(key))
-            _STAGES[key] = Stage(jax.jit(traced, in_shardings=processor).lower(*shapes))
+            program = jax.jit(traced, in_shardings=processor).lower(*shapes)
+            _STAGES[key] = Stage(program, function in _WIDE)
     return _STAGES[key]
+
+
+def wide_vectors(function: Function) -> Function:
+    """Mark a function whose stages are to use the processor's widest vectors."""
+    _WIDE.add(function)
+    return function
 
 
 def clock() -> float:

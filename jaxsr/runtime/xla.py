@@ -19,10 +19,12 @@ TESTED_JAXLIBS = ("0.10.2", "0.12.2")
 SWITCH = "JAXSR_TUNE_XLA"  # the environment variable that overrules that list
 
 # Each stage has a core to itself, so XLA handing small operations to another only makes them wait.
-_ONE_THREAD: dict[str, str | bool] = {
+_ONE_THREAD: dict[str, str | bool | int] = {
     "xla_cpu_enable_concurrency_optimized_scheduler": False,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
+# XLA keeps to 256 bits by default. Long loops of plain arithmetic gain from all that a core has.
+_WIDE_VECTORS: dict[str, str | bool | int] = {"xla_cpu_prefer_vector_width": 512}
 
 
 @cache
@@ -42,10 +44,10 @@ def tuned() -> bool:
     return False
 
 
-def compile_for_one_core(program: Lowered) -> Compiled:
+def compile_for_one_core(program: Lowered, wide: bool = False) -> Compiled:
     """Compile a program to run on the thread that calls it, or plainly if XLA refuses to."""
     if tuned():
         # An error that the options did not cause is raised again below.
         with suppress(Exception):
-            return program.compile(_ONE_THREAD)
+            return program.compile(_ONE_THREAD | _WIDE_VECTORS if wide else _ONE_THREAD)
     return program.compile()

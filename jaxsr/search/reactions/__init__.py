@@ -1,0 +1,1 @@
+"""The search for a reaction mechanism among networks of elementary steps."""
