@@ -16,6 +16,7 @@ from jaxsr.errors import InputError
 from jaxsr.expressions.operators import CONSTANT, VARIABLE
 from jaxsr.expressions.postfix import Formula, rewrite
 from jaxsr.expressions.printing import python
+from jaxsr.inference.ranking import constants_price
 from jaxsr.io.names import symbols as symbols_of
 from jaxsr.result.result import Result
 
@@ -107,8 +108,4 @@ def _score(outcome: Outcome) -> float:
     if not isinstance(outcome, Result):
         return np.inf
     values = outcome.source.rows * len(outcome.targets)
-    count = len(outcome.constants)
-    if values <= count + 1:
-        return np.inf
-    price = count * np.log(values) + 2 * count * (count + 1) / (values - count - 1)
-    return float(outcome.quality.misfit + price)
+    return outcome.quality.misfit + constants_price(len(outcome.constants), values)

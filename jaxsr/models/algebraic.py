@@ -84,6 +84,11 @@ class Algebraic:
         rows, sizes, axes = np.linalg.svd(unit.T, full_matrices=False)
         seen = sizes > resolution(len(weights))
         leverage = np.sum(rows[:, seen] ** 2, axis=1)
+        # A constant that has run off to where it does nothing has still been spent on the rows.
+        # Fits of one formula compare only if they are charged for as many.
+        slack = (weights > 0) - leverage
+        spent = np.sum(lower < upper) - seen.sum()
+        leverage += slack * min(spent / max(slack.sum(), 1), 1)
         return _Linearised(
             along=residuals @ rows[:, seen],
             sizes=sizes[seen],

@@ -93,3 +93,19 @@ def test_censored_readings_give_the_tobit_fit():
 
     expected = optimize.minimize(deviance, [1, -0.5], method="Nelder-Mead", tol=1e-10).x
     np.testing.assert_allclose(found.solution.formula.constants, expected, rtol=1e-3)
+
+
+def test_a_fit_that_has_run_off_to_infinity_scores_worse_in_any_units():
+    x, y = saturation(4, rows=12)
+    for unit in (1e-6, 1e6):
+        near, far = (
+            fit(
+                SATURATION._replace(constants=size * np.array([2 * unit, 1])),
+                x,
+                unit * y,
+                Likelihood("constant"),
+            )
+            for size in (1, 1e20)
+        )
+        assert far.solution.formula.constants[1] > 1e10
+        assert near.errors.score < far.errors.score - 20
