@@ -18,7 +18,7 @@ from scipy.integrate import solve_ivp
 from scipy.optimize import least_squares
 
 import jaxsr
-from jaxsr.expressions.postfix import Formula
+from jaxsr.expressions.postfix import Formula, used_constants
 from jaxsr.io.formulas import parse_guess
 from jaxsr.result.result import Result
 
@@ -115,20 +115,17 @@ def standing(case: Case, result: Result) -> str:
 
 
 def _can_equal(general: Formula, special: Formula, X: np.ndarray) -> bool:
+    general = used_constants(general)
     target = special(X, X.shape[1])
 
     def errors(constants: np.ndarray) -> np.ndarray:
         values = general._replace(constants=constants)(X, len(target))
         return np.nan_to_num(np.clip((values - target) / np.abs(target).mean(), -1e6, 1e6), nan=1e6)
 
-    size = np.abs(general.constants) + 1e-300
-    fit = least_squares(
-        lambda u: errors(general.constants + size * np.expm1(u) * np.sign(general.constants)),
-        0 * size,
-        method="lm",
-        xtol=1e-14,
-        ftol=1e-14,
-    )
+    def of_logarithms(logs: np.ndarray) -> np.ndarray:
+        return errors(general.constants * np.exp(np.clip(logs, -50, 50)))
+
+    fit = least_squares(of_logarithms, 0 * general.constants, xtol=1e-14, ftol=1e-14, gtol=1e-14)
     return bool(np.abs(fit.fun).max() < 1e-6)
 
 

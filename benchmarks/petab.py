@@ -113,6 +113,19 @@ def problem(folder: Path) -> tuple[pd.DataFrame, Keywords, dict[str, float]]:
     return table, keywords | {"time": "time", "experiment": "run"}, fitted["nominalValue"].to_dict()
 
 
+def fit_alone(table: pd.DataFrame, keywords: Keywords) -> float:
+    """The seconds of the same fit without the intervals, which pyPESTO is not asked for."""
+    from jaxsr.discovery.process_candidates import Candidates
+    from jaxsr.request import request_of
+    from jaxsr.runtime.cores import on_host
+
+    began = process_time()
+    request = request_of(keywords)
+    with on_host():
+        Candidates(*request.read(table), request.options).known(None)
+    return process_time() - began
+
+
 def ours(folder: Path, seeds: int) -> dict[str, Any]:
     """To be run in a new process with no cache of compiled code."""
     table, keywords, nominal = problem(folder)
@@ -126,22 +139,30 @@ def ours(folder: Path, seeds: int) -> dict[str, Any]:
 
     held = {name: (value, value) for name, value in nominal.items()}
     target = chi_squared(jaxsr.discover_ode(table, **keywords | {"bounds": held}))
-    report = {"target": target, "setup": process_time() - began, "seconds": [], "best": []}
+    report = {
+        "target": target,
+        "setup": process_time() - began,
+        "seconds": [],
+        "best": [],
+        "fit": [],
+    }
     for seed in range(seeds):
         began = process_time()
         result = jaxsr.discover_ode(table, seed=seed, **keywords)
         report["seconds"].append(process_time() - began)
         report["best"].append(chi_squared(result))
+        report["fit"].append(fit_alone(table, keywords | {"seed": seed}))
     return report
 
 
 def show(tool: str, report: dict[str, Any]) -> None:
     reached = np.sum(np.array(report["best"]) <= report["target"] + NEAR)
     mean = np.mean(report["seconds"])
+    fit = f" ({np.mean(report['fit']):.2f} s without intervals)" if "fit" in report else ""
     print(
         f"  {tool:8} reached {report['target']:.2f} in {reached} of {len(report['best'])} seeds "
         f"(best {min(report['best']):.2f}, median {np.median(report['best']):.2f}); "
-        f"{mean:.2f} s a seed, {mean + report['setup']:.1f} s with imports and compilation",
+        f"{mean:.2f} s a seed{fit}, {mean + report['setup']:.1f} s from cold",
         flush=True,
     )
 

@@ -15,7 +15,8 @@ from jaxsr.io.definitions import written_out
 from jaxsr.io.experiments import Experiments, select_runs
 from jaxsr.io.kinetics import Kinetics, ReactionKeywords
 from jaxsr.io.names import listed, symbols, unused
-from jaxsr.io.processes import ProcessKeywords, ProcessTable, needs_process, select_process
+from jaxsr.io.process_keywords import ProcessKeywords, needs_process
+from jaxsr.io.processes import ProcessTable, select_process
 from jaxsr.io.reactions import Reaction, equation
 from jaxsr.io.selection import Modelling, Selection, read_shapes, select
 from jaxsr.io.units import read_units, unit_texts

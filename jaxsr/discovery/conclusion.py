@@ -57,6 +57,7 @@ class Fitted(NamedTuple):
     near: np.ndarray | None = None  # (fits, constants): where other starts fitted about as well
     penalty: float = 0.0  # as in `Refitted`
     parameters: Parameters | None = None  # if constants differ between labels
+    spent: Callable[[], bool] | None = None  # as in `LocalFit`
     local: LocalFit | None = None  # which `conclude` makes of those, for the result to keep
 
 
@@ -162,6 +163,7 @@ def conclude(
             bounds,
             uncertainty,
             fitted.refit,
+            fitted.spent,
         )
         fitted = fitted._replace(local=local)
         if selected.stopped != "interrupted":

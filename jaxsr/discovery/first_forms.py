@@ -5,8 +5,8 @@ from itertools import combinations_with_replacement, count
 
 import numpy as np
 
-from jaxsr.expressions.operators import CONSTANT
-from jaxsr.expressions.postfix import Formula, node, pack
+from jaxsr.expressions.operators import CONSTANT, MULTIPLY
+from jaxsr.expressions.postfix import Formula, Node, node, pack, rewrite
 
 # An argument that is as large and varies as little as a temperature gets an Arrhenius factor.
 TEMPERATURE = 100.0
@@ -51,6 +51,21 @@ def first_forms(arguments: Sequence[int], values: np.ndarray) -> Iterator[Formul
         squares = combinations_with_replacement(columns, 2)
         terms = [*columns, *(f"{a} ^2" if a == b else f"{a} {b} *" for a, b in squares)]
         yield _numbered("c0" + "".join(f" c0 {term} * +" for term in terms))
+
+
+def without_signs(form: Formula) -> Formula:
+    """A fitted form with `-1*c` as one constant, which is how the search spells it."""
+    constants = form.constants.copy()
+
+    def change(op: int, arg: int, operands: list[list[Node]]) -> list[Node] | None:
+        if op != MULTIPLY or operands[0] != [node("-1")] or len(operands[1]) > 1:
+            return None
+        ((kind, place),) = operands[1]
+        if kind == CONSTANT:
+            constants[place] *= -1
+        return operands[1] if kind == CONSTANT else None
+
+    return Formula(rewrite(form.tree, change), constants)
 
 
 def _numbered(words: str) -> Formula:

@@ -21,6 +21,8 @@ from jaxsr.progress import Show
 from jaxsr.result.result import Result
 from jaxsr.runtime.cores import blas_on_one_thread, on_host
 
+PROFILE_WORK = 6e7  # instructions of the machine, about a second, after which no profile is begun
+
 
 def run(
     table: ProcessTable,
@@ -83,20 +85,23 @@ class SelectedProcess:
     def fit(self, groups: Sequence[Equations]) -> Fitted:
         """The selection has fitted the winner already."""
         winner = self.ranking[0]
-        solution, errors, _ = winner.estimate
+        solution, errors, problem = winner.estimate
         linear = with_estimated_weights(winner.linear(), self.likelihood, errors)
         reported = winner.fit.parameters.reported
+        machine = winner.fit.simulator.machine
+        budget = machine.executed + PROFILE_WORK
         return Fitted(
             groups,
             groups[0].formula,
             solution.predicted,
             errors,
             linear,
-            refit=partial(winner.fit.model().refit, solution),
+            refit=partial(winner.fit.quick_model(solution, problem).refit, solution),
             near=np.reshape(
                 [point[:reported] for point in winner.others], (len(winner.others), reported)
             ),
             penalty=float(solution.point**2 @ solution.precision),
+            spent=lambda: machine.executed > budget,
         )
 
     def improved(self, fitted: Fitted, proved: Sequence[Equations], better: bool) -> Fitted:
@@ -119,7 +124,7 @@ class SelectedProcess:
 
 
 def _certificate(winner: Candidate) -> Certificate:
-    if not len(winner.fit.parameters):
+    if np.array_equal(*winner.fit.parameters.bounds):
         return Certificate("skipped", "there are no constants to fit")
     if not winner.starts:
         return Certificate("skipped", "there is no proof for such a model, and its fit is local")

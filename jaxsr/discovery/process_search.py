@@ -12,7 +12,7 @@ from itertools import cycle, islice
 import numpy as np
 from jax import Array
 
-from jaxsr.discovery.first_forms import first_forms
+from jaxsr.discovery.first_forms import first_forms, without_signs
 from jaxsr.discovery.process_candidates import Candidate, Candidates
 from jaxsr.discovery.process_response import expansion, operator_of
 from jaxsr.discovery.templates import written
@@ -134,10 +134,11 @@ class _Search:
         settings = self.options.settings
         self.evidence = pose_task(data, settings).evidence
         for form in self.flexible:
-            self._admit(form)
+            self._move(form, form.point)
+            self._try(list(map(without_signs, form.bodies)), form)
         self.flexible = []
 
-        known = [leader, *self._ranked()[:GUESSES]]
+        known = self._ranked()[:GUESSES]
         guesses = [_renumbered(form.bodies[function], reach.index) for form in known]
         guesses = [guess for guess in guesses if self._is_allowed(guess)]
         limit = self.options.max_evaluations
@@ -157,7 +158,7 @@ class _Search:
             bodies[function] = _renumbered(
                 used_constants(formula_of(entries, place)), reach.__getitem__
             )
-            self._try(bodies)
+            self._try(bodies, leader)
         if (best := self._ranked()[:1]) and best[0] is not leader:
             self._lead(best[0])
 
@@ -214,25 +215,24 @@ class _Search:
         for other in self.forms.values():
             self._refit(other)
 
-    def _try(self, bodies: list[Formula]) -> None:
-        """Fit a form from the search's constants, unless it has been fitted as well before."""
-        known = self.forms.get(self._key(bodies))
-        if known is not None and self._score(known) < self._score(self._ranked()[0]) + BEHIND:
+    def _try(self, bodies: list[Formula], parent: _Form) -> None:
+        """Fit a form from its own constants and a parent's, unless it has been fitted well."""
+        if not all(map(self._is_allowed, bodies)):
+            return
+        key = self._key(bodies)
+        known = self.forms.get(key)
+        near = known and self._score(known) < self._score(self._ranked()[0]) + BEHIND
+        if known and near and self._price(known.bodies) <= self._price(bodies):
             return
         whole = self._whole(bodies)
         fit = self.candidates.fit_of(whole)
         fit.sizes = self.leader.fit.sizes
-        self._admit(_Form(bodies, fit, self._point(fit, self.leader, whole.constants)))
-
-    def _admit(self, form: _Form) -> None:
-        if not all(map(self._is_allowed, form.bodies)):
-            return
+        form = _Form(bodies, fit, self._point(fit, parent, whole.constants))
         self._refit(form)
         if form.loss == np.inf:
             return
         form.cost = self._cost(form)
-        key = self._key(form.bodies)
-        if key not in self.forms or self._score(form) < self._score(self.forms[key]):
+        if known is None or self._score(form) < self._score(known):
             self.forms[key] = form
 
     def _refit(self, form: _Form) -> None:
@@ -338,19 +338,23 @@ class _Search:
         used = {OPERATORS[op].name for op in body.tree.op if OPERATORS[op].arity}
         return used <= self.options.operators and fits_in(body, self.options.settings)
 
-    def _cost(self, form: _Form) -> float:
+    def _price(self, bodies: Sequence[Formula]) -> float:
         settings = self.options.settings
         total = 0.0
-        for body in form.bodies:
+        for body in bodies:
             tree = pack(nodes_of(body.tree), settings.nodes)
             constants = np.pad(body.constants, (0, settings.constants - len(body.constants)))
             total += float(
                 stage(_price, self.evidence, tree, constants)(self.evidence, tree, constants)
             )
+        return total
+
+    def _cost(self, form: _Form) -> float:
         rates = self.table.process._replace(formula=self._whole(form.bodies)).rates
         values = form.fit.parameters.values(form.point[None])[0, 0, : len(rates.constants)]
         states = range(len(self.table.states))
-        return total + flaws_of(rates._replace(constants=values), states, self.columns).price
+        flaws = flaws_of(rates._replace(constants=values), states, self.columns)
+        return self._price(form.bodies) + flaws.price
 
     def _misfit(self, loss: float) -> float:
         count = np.count_nonzero(self.estimate.problem.weights)

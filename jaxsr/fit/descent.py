@@ -20,6 +20,8 @@ LEAST_DAMPING, MOST_DAMPING = 1e-12, 1e4
 LOG_CURVATURE = 0.3
 HELD = 1e30  # times the loss: the damping of an entry that presses on its bound
 MEMORY = 0.8  # of the running mean of a trial's progress
+SLOW = 0.03  # a relative change in the loss, below which a step tells of the residuals' curvature
+FORGET = 0.6  # the share of that curvature that outlives any other step
 WILD = 1e60  # a weighted residual or derivative whose products would overflow
 
 
@@ -88,11 +90,13 @@ class Descent:
         floor = self.floor
         damping = np.full(len(loss), effort.damping)
         pace = np.ones(len(loss))
+        curvature = np.zeros_like(normal.shared)
         live = np.flatnonzero(loss < np.inf)
         for _ in range(effort.iterations):
             if not len(live):
                 break
             own = trials.of(live)
+            own.normal.shared[:] += curvature[live]
             steps, promised = self._steps(own, damping[live])
             slight = promised <= effort.tolerance * (own.loss + floor)
             if slight.any():
@@ -108,6 +112,9 @@ class Descent:
             better = new.loss < loss[live]
             progress = np.log((loss[live] + floor) / (np.minimum(new.loss, loss[live]) + floor))
             pace[live] = MEMORY * pace[live] + (1 - MEMORY) * np.minimum(progress, 1)
+            secant = self._secant(trials.of(live), new, curvature[live])
+            slow = np.abs(np.log((new.loss + floor) / (loss[live] + floor))) < SLOW
+            curvature[live] = np.where(slow[:, None, None], secant, FORGET * curvature[live])
             change = np.select([~better, gain < 0.25, gain > 0.7], [6, 1.5, 0.2], 0.7)
             least = np.where(better, LEAST_DAMPING, promised[going] / loss[live] / 1e3)
             damping[live] = np.maximum(damping[live] * change, least)
@@ -123,6 +130,32 @@ class Descent:
         variances = self.arrow.variances(trials.normal, self.precision + 0 * trials.points)
         units = np.abs(self.arrow.parameters.units(trials.points))
         return units * np.sqrt(level[:, None] * variances)
+
+    def _secant(self, old: Trials, new: Trials, curvature: np.ndarray) -> np.ndarray:
+        """The curvature that Gauss-Newton leaves out of the shared entries, updated by a step.
+
+        It is what keeps a fit with large residuals from zigzagging. The update is of rank one
+        where the gradient changed by more than was expected, and elsewhere shrinks what there is.
+        """
+        arrow = self.arrow
+        parameters = arrow.parameters
+        units = parameters.units(old.points)
+        ratios = parameters.units(new.points) / units
+        steps = np.where(parameters.logarithmic, np.log(ratios), (new.points - old.points) / units)
+        steps = np.nan_to_num(steps)
+        gradient = new.normal.gradient / np.where(parameters.logarithmic, 1, ratios)
+        change = (gradient - old.normal.gradient - self.precision * steps)[:, arrow.shared]
+        step = steps[:, arrow.shared]
+        for normal in (old.normal, new.normal):
+            change -= (normal.shared @ step[..., None])[..., 0] / 2
+            change -= np.einsum("tlks,tlk->ts", normal.cross, steps[:, arrow.local]) / 2
+        expected = (curvature @ step[..., None])[..., 0]
+        surplus = change - expected
+        along = np.sum(step * surplus, axis=1)[:, None, None]
+        grown = curvature + surplus[:, :, None] * surplus[:, None] / along
+        share = np.sum(step * change, axis=1) / (np.sum(step * expected, axis=1) + 1e-300)
+        shrunk = curvature * np.clip(share, FORGET, 1)[:, None, None]
+        return np.nan_to_num(np.where(along > 0, grown, shrunk), posinf=0, neginf=0)
 
     def _steps(self, trials: Trials, damping: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The damped steps, and by how much each should lower its loss."""

@@ -25,7 +25,8 @@ ELITE = 6
 SPANS = (1 / 16, 1 / 8, 1 / 4, 1 / 2)  # of each run, which an oscillation is fitted over in turn
 SPAN_SAMPLES = 16  # that a run needs for that
 SERIAL = 0.5  # residuals that are correlated by more suggest that the optimum is not yet found
-LOCAL = Effort(iterations=120, tolerance=1e-4, horizon=40)
+POOR_FIT = 4.0  # and so does this mean square in units of a known noise
+LOCAL = Effort(iterations=120, tolerance=1e-4, horizon=60)
 ON_A_SPAN = Effort(iterations=8, tolerance=1e-2)
 
 
@@ -54,6 +55,7 @@ class GlobalSearch:
     progress: np.ndarray  # of each observation: the share of its run that is over by then
     series: np.ndarray  # the observations' places, so ordered that a run's column is together
     spent: Callable[[], bool]  # whether the work or the time has run out
+    known_noise: bool  # whether the weights are the reciprocals of given deviations
 
     def __call__(
         self, rng: np.random.Generator, thoroughness: Thoroughness, guesses: np.ndarray
@@ -105,6 +107,8 @@ class GlobalSearch:
 
     def _has_structure(self, best: Trials) -> bool:
         targets, weights = self.descent.problem
+        if self.known_noise and best.loss[0] > POOR_FIT * np.count_nonzero(weights):
+            return True
         predicted = self.descent.linearised(best.points)[2][0]
         residuals = np.nan_to_num(weights * (predicted - targets))[self.series]
         serial = residuals[1:] @ residuals[:-1] > SERIAL * (residuals @ residuals)

@@ -33,6 +33,9 @@ NEAR = 25.0  # optima that score within this of the best may yet win, once fitte
 ALIKE = 6.0  # and those within this fit alike
 ERROR_SHARE = 0.05  # the predictions' error, as a share of the tolerance of one step
 NEARLY_EXACT = 1e3  # residuals within this factor of that error call for the tighter tolerance
+QUICK_TOLERANCES = (2e-3, 3e-4, 3e-5)
+QUICK_STEPS = 1000
+NEGLIGIBLE = 0.01  # standard deviations, for all the predictions' errors together
 POLISH = Effort(iterations=300, tolerance=1e-8, damping=1e-6)
 
 
@@ -105,6 +108,17 @@ class ProcessFit:
         error = ERROR_SHARE * accuracy.tolerance
         return SideBySide(self.dataset, self._arrow, predict, error, self.likelihood)
 
+    def quick_model(self, solution: Solved, problem: LeastSquares) -> SideBySide:
+        """The least accurate model whose error at a solution is negligible beside the noise."""
+        targets, weights = problem
+        variance = np.sum((weights * (solution.predicted - targets)) ** 2) / len(targets)
+        for tolerance in QUICK_TOLERANCES:
+            model = self.model(Accuracy(tolerance, QUICK_STEPS))
+            errors = weights * (model.at(solution.point).predicted - solution.predicted)
+            if errors @ errors < NEGLIGIBLE**2 * variance:
+                return model
+        return self.model()
+
     def draw(self, rng: np.random.Generator, scatter: np.ndarray) -> np.ndarray:
         """Constants (trials, constants) to start from, whose logarithms scatter by so much."""
         return self.balance.draw(rng, scatter, self.bounds)
@@ -154,6 +168,7 @@ class ProcessFit:
             progress,
             series,
             lambda: simulator.machine.executed > budget or out_of_time(),
+            self.likelihood.family == "given",
         )
         return search(rng, thoroughness, guesses)
 
@@ -171,21 +186,19 @@ class ProcessFit:
         rng = np.random.default_rng(seed)
         points = np.empty((0, len(self.parameters))) if guesses is None else guesses
         problem = self.plain_problem()
-        if not len(self.parameters):
-            thoroughness = Thoroughness(starts=1, agreement=1, generations=1, patience=1)
+        lower, upper = self.parameters.bounds
+        if np.array_equal(lower, upper):
+            start = self.model().at(lower)
+            holds = np.isfinite(start.predicted).all()
+            return GlobalFit(self.finished(start), [], 0, 0) if holds else None
         optima = self.search(problem, rng, thoroughness, points, out_of_time)
         ranked = self._refined(optima.trials.points, problem)
         if not ranked:
             return None
         found = self.model().estimate(self.model().at(ranked[0].point))
-        if (
-            len(self.parameters)
-            and problem.distance(found.problem._replace(targets=problem.targets)) > REWEIGHTED
-        ):
-            first = optima
-            points = np.vstack(
-                [found.solution.point * ~self.parameters.deviation, first.trials.points]
-            )
+        if problem.distance(found.problem._replace(targets=problem.targets)) > REWEIGHTED:
+            pooled = found.solution.point * ~self.parameters.deviation
+            points = np.vstack([pooled, optima.trials.points])
             optima = self.search(found.problem, rng, thoroughness, points, out_of_time, WORK / 2)
         if self.parameters.deviation.any():
             start = found.solution

@@ -28,6 +28,7 @@ LEAST_SCATTER = 1e-4
 SCATTER_ROUNDS = 30
 SCATTER_SETTLED = 0.01  # of a scatter's logarithm
 ABSOLUTE_ROUNDS = 20
+RACE = 3  # steps at its pace in which a second start has to catch the first
 NEAR_ZERO = 1e-3  # of a constant's fitted value
 NEARBY = Effort(iterations=60, tolerance=1e-6, damping=1e-4)
 
@@ -101,14 +102,19 @@ class SideBySide:
         point = np.append(constants, solution.point[parameters.reported :])
         # No logarithmic step leads away from zero.
         point = np.where(parameters.logarithmic & (point == 0), NEAR_ZERO * solution.point, point)
-        point = np.clip(point, *parameters.bounds)
+        # A profile's start is extrapolated, wildly along a flat direction, so it gets a second.
+        profiled = not np.array_equal(parameters.bounds, self.arrow.parameters.bounds)
+        points = np.clip([point, solution.point][: 1 + profiled], *parameters.bounds)
         effort = self.effort._replace(tolerance=ACCURACY / len(problem.targets))
         model = replace(self, arrow=arrow, effort=effort)
         if self.likelihood.absolute:
-            point = model.solve(model.at(point)._replace(scatter=solution.scatter), problem).point
+            point = model.solve(
+                model.at(points[0])._replace(scatter=solution.scatter), problem
+            ).point
         else:
             descent = model.descent(problem, solution.precision)
-            point = descent(descent.at(point[None]), effort).points[0]
+            trials = descent(descent.at(points), effort._replace(horizon=RACE))
+            point = trials.points[np.argmin(trials.loss)]
         penalty = float(point**2 @ solution.precision)
         return Refitted(point[: parameters.reported], self.at(point).predicted, penalty)
 

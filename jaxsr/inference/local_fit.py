@@ -1,5 +1,6 @@
 """An answer together with its data, so that the likelihood round it can be explored."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,6 +28,7 @@ class LocalFit:
     bounds: np.ndarray  # (2, constants)
     uncertainty: Uncertainty
     refit: Refit
+    spent: Callable[[], bool] | None = None  # whether refits have had the work that an answer may
 
     @cached_property
     def problem(self) -> LeastSquares:

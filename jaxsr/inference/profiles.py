@@ -15,6 +15,7 @@ from jaxsr.inference.uncertainty import Uncertainty
 WIDE = 0.25
 # Of half the interval. An end that is off by this much costs about one point of coverage.
 MISLEADING = 0.2
+NARROW = 0.9  # of its value: a profile interval within this determines a constant after all
 MOST_PROFILED = 8  # constants, the least certain first
 MOST_OBSERVATIONS = 20_000  # past which a profile would take longer than the fit
 TABLE_STRIDE = 0.3  # in height, between the rows of a profile that is asked for
@@ -62,7 +63,7 @@ def with_profile_intervals(fit: LocalFit) -> Uncertainty:
 
     limits = np.full((len(constants), 2), np.nan)
     for place in np.argsort(-widths)[:MOST_PROFILED].tolist():
-        if not widths[place] > WIDE / 2:
+        if not widths[place] > WIDE / 2 or (fit.spent and fit.spent()):
             break
         walks = [_Walk(fit, place, side) for side in (-1, 1)]
         margin = errors.margin[place]
@@ -77,7 +78,8 @@ def with_profile_intervals(fit: LocalFit) -> Uncertainty:
             limits[place] = ends
     if np.isnan(limits).all():
         return errors
-    determined = errors.determined & ~np.isinf(limits).any(axis=1)
+    narrow = np.all(np.abs(limits.T - constants) < np.abs(constants) * NARROW, axis=0)
+    determined = (errors.determined | narrow) & ~np.isinf(limits).any(axis=1)
     return errors._replace(limits=limits, determined=determined)
 
 

@@ -19,7 +19,8 @@ from jaxsr.io.experiments import default_states, sigma_columns
 from jaxsr.io.formulas import FormulaReader, expression_of
 from jaxsr.io.names import find, listed, matches, symbols, unit_in
 from jaxsr.io.process_formulas import is_formula, mentioned_in, state_named
-from jaxsr.io.processes import ProcessKeywords, ProcessTable, select_process
+from jaxsr.io.process_keywords import ProcessKeywords
+from jaxsr.io.processes import ProcessTable, select_process
 from jaxsr.io.reactions import Reaction, read_reactions
 from jaxsr.io.units import read_units, unit_texts
 

@@ -1,21 +1,17 @@
 """The formulas of an experiment's keywords as one template: rates, observables and starts."""
 
 import ast
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
-
-import numpy as np
 
 from jaxsr.errors import InputError, unknown
 from jaxsr.expressions.operators import VARIABLE
 from jaxsr.expressions.postfix import Node
 from jaxsr.expressions.template import Template
-from jaxsr.io.cells import NotNumbers, numbers
 from jaxsr.io.columns import Table
 from jaxsr.io.definitions import MOST_PARTS, Definitions, as_text
 from jaxsr.io.formulas import FormulaReader, expression_of, names_in, rate_of, refuse_misspelt
-from jaxsr.io.names import find, matches, symbols
-from jaxsr.io.times import holds_dates, read_times
+from jaxsr.io.names import symbols
 
 MOST_PROCESS_CONSTANTS = 64
 
@@ -33,41 +29,6 @@ class ProcessTemplate(NamedTuple):
     template: Template  # over the states, the inputs and the start columns; see `Process`
     symbols: dict[str, str]  # of the states and then the inputs
     start_columns: list[str]
-
-
-def state_named(name: object, columns: Table, others: Collection[str]) -> str:
-    """The header that a state's name means; the name itself if the state has no column.
-
-    The `others` are headers with another role, which a name that differs in case does not mean.
-    """
-    name = str(name)
-    by_symbol = {symbol: header for header, symbol in symbols(columns).items()}
-    if name in columns or name in by_symbol:
-        return name if name in columns else by_symbol[name]
-    free = [header for header in columns if header not in others]
-    return find(name, free) if matches(name, free) else name
-
-
-def is_formula(value: object) -> bool:
-    """Whether a value of `initial` is a formula, and not a number, a date or a clock time."""
-    if not isinstance(value, str) or not value.strip():
-        return False
-    cells = np.array([value])
-    if holds_dates(cells):
-        return False
-    try:
-        return not np.isfinite(
-            read_times("initial", cells).t if ":" in value else numbers("initial", cells)
-        )[0]
-    except NotNumbers:
-        return True
-
-
-def mentioned_in(texts: Iterable[object]) -> set[str]:
-    """The names in some formulas, whatever their left sides."""
-    sides = (as_text(text) for text in texts)
-    rights = (text.rpartition("=")[2] if isinstance(text, str) else text for text in sides)
-    return set().union(*(names_in(expression_of(text, (), "")) for text in rights))
 
 
 def parse_process(

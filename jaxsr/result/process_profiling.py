@@ -12,7 +12,7 @@ from jaxsr.fit.process_fit import ProcessFit
 from jaxsr.fit.refit import Refit
 from jaxsr.io.cells import measurements
 from jaxsr.io.experiments import sigmas_of
-from jaxsr.io.processes import restates_start
+from jaxsr.io.process_starts import restates_start
 from jaxsr.models.likelihood import Likelihood
 from jaxsr.models.parameters import Scope
 from jaxsr.models.process import Process

@@ -110,3 +110,19 @@ def test_a_date_is_a_start_and_not_a_formula():
         1200,
         1800,
     ]
+
+
+@pytest.mark.parametrize("W", [[1, 1, 1, 1, 1, 1], [1, 2, 1, 2, 1, 2], [3, 1, 2, 2, 5, 4]])
+def test_outlets_need_no_column_of_runs(W):
+    table = {"W": W, "T": [500, 500, 520, 520, 540, 540], "X": np.linspace(0.1, 0.6, 6)}
+    model = {"time": "W", "formula": {"X": "k*exp(-E/T)*(1 - X)"}, "initial": {"X": 0}}
+    found = request_of(model).read(table)[0]
+    assert (found.design.runs, found.design.inputs[:, 0, 0].tolist()) == (6, table["T"])
+    assert found.process.known_starts(found.design)[0].tolist() == [0] * 6
+
+
+def test_series_with_a_changing_input_are_not_taken_for_outlets():
+    table = {"t": np.tile(np.arange(8), 2), "T": 500 + np.arange(16), "X": np.arange(16) / 20}
+    model = {"time": "t", "formula": {"X": "k*exp(-E/T)*(1 - X)"}, "initial": {"X": 0}}
+    with pytest.raises(InputError, match="name their column as the experiment"):
+        request_of(model).read(table)
