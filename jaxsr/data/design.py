@@ -35,6 +35,11 @@ class Design(NamedTuple):
         return moved.any(axis=0)
 
     @property
+    def dosed(self) -> np.ndarray:
+        """Whether each state is given any dose."""
+        return np.count_nonzero(self.doses, axis=0) > 0
+
+    @property
     def followed(self) -> np.ndarray:
         """The inputs that have to be read from their cubics."""
         return self.changing & (np.arange(self.inputs.shape[1]) != self.clock)
@@ -63,6 +68,11 @@ class Design(NamedTuple):
 
 def joined(runs: Sequence[Design]) -> Design:
     """Designs of one run each, as one."""
-    t, _, *rest = (np.concatenate(parts) for parts in zip(*(run[:-1] for run in runs), strict=True))
-    run = np.repeat(np.arange(len(runs)), [len(each.t) for each in runs])
-    return Design(t, run, *rest, runs[0].clock)  # type: ignore[call-arg]
+    return Design(
+        t=np.concatenate([each.t for each in runs]),
+        run=np.repeat(np.arange(len(runs)), [len(each.t) for each in runs]),
+        inputs=np.concatenate([each.inputs for each in runs]),
+        doses=np.concatenate([each.doses for each in runs]),
+        start_values=np.concatenate([each.start_values for each in runs]),
+        clock=runs[0].clock,
+    )

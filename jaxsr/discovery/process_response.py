@@ -65,8 +65,8 @@ def expansion(body: Formula, arguments: tuple[int, ...], X: np.ndarray) -> Expan
             total += [*variable, node("*")]
         total += [node("+")] * (place > 0)
     whole = [*nodes_of(body.tree), *envelope, *total, *words("* +")]
-    formulas = (Formula(pack(nodes), np.array(constants)) for nodes in (whole, envelope))
-    return Expansion(*formulas, len(monomials))  # type: ignore[call-arg]
+    values = np.array(constants)
+    return Expansion(Formula(pack(whole), values), Formula(pack(envelope), values), len(monomials))
 
 
 def operator_of(

@@ -275,7 +275,7 @@ class _Search:
             jacobian[end - expanded.terms : end],
             jacobian[refitted] * fit.parameters.units(point)[refitted, None],
             np.append(np.nan_to_num(weights * (solution.predicted - targets)), penalised),
-            np.count_nonzero(weights),
+            int(np.count_nonzero(weights)),
         )
         others = self.candidates.bounds.others
         return Data(

@@ -215,7 +215,7 @@ class Graph:
     def _partial(self, node: Node, place: int) -> Node:
         if (node, place) not in self._partials:
             rule = OPERATORS[node.kind].derivatives[place]
-            value = rule(self, node.operands[0], node.operands[-1], 1, node)  # type: ignore[arg-type]
+            value = rule(self, node.operands[0], node.operands[-1], 1, node)
             self._partials[node, place] = self.of(value)
         return self._partials[node, place]
 

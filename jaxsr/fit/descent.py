@@ -46,7 +46,8 @@ class Trials(NamedTuple):
 
     def joined(self, other: "Trials") -> "Trials":
         normal = Normal(*map(np.concatenate, zip(self.normal, other.normal, strict=True)))
-        return Trials(*map(np.concatenate, zip(self[:2], other[:2], strict=True)), normal)  # type: ignore[call-arg]
+        points = np.vstack([self.points, other.points])
+        return Trials(points, np.append(self.loss, other.loss), normal)
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,9 @@ class ProcessFit:
         logarithmic = balance.keeps_sign | (one_sign & ~balance.shapes)
         typical = balance.typical
         each = [
-            Parameter(name, *bounds[:, k], bool(logarithmic[k]), typical[k], scopes.get(k))
+            Parameter(
+                name, bounds[0, k], bounds[1, k], bool(logarithmic[k]), typical[k], scopes.get(k)
+            )
             for k, name in enumerate(names)
         ]
         self.parameters = Parameters(each, design.runs)

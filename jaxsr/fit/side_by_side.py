@@ -70,9 +70,9 @@ class SideBySide:
             return estimate(self, self.likelihood, start, suspects)
         # How closely the deviations follow the data depends on the noise, so it is held at first.
         for _ in range(2):
-            problem = self.likelihood.errors(self.dataset, start.predicted, start.leverage)
+            errors = self.likelihood.errors(self.dataset, start.predicted, start.leverage)
             start = self.solve(
-                start, problem.least_squares(self.dataset.observations, start.predicted)
+                start, errors.least_squares(self.dataset.observations, start.predicted)
             )
         held = replace(self, effective_unknowns=float(start.leverage.sum()))
         solution, errors, problem = estimate(held, self.likelihood, start, suspects)
@@ -144,7 +144,8 @@ class SideBySide:
         telling = (weights > 0) & (self.dataset.observations.censored == MEASURED)
         penalised = (np.sqrt(solution.precision) * solution.point)[parameters.deviation]
         residuals = np.append((weights * (predicted[0] - targets))[telling], penalised)
-        return Linear(jacobian, residuals, weights * targets, np.count_nonzero(squares.diagonal()))
+        nuisances = int(np.count_nonzero(squares.diagonal()))
+        return Linear(jacobian, residuals, weights * targets, nuisances)
 
     def _with_scatter(self, start: Solved, problem: LeastSquares) -> Solved:
         """The least-squares fit, in turn with the scatter of any random deviations."""

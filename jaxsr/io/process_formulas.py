@@ -1,17 +1,22 @@
 """The formulas of an experiment's keywords as one template: rates, observables and starts."""
 
 import ast
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
+
+import numpy as np
 
 from jaxsr.errors import InputError, unknown
 from jaxsr.expressions.operators import VARIABLE
 from jaxsr.expressions.postfix import Node
 from jaxsr.expressions.template import Template
+from jaxsr.io.cells import NotNumbers, numbers
 from jaxsr.io.columns import Table
 from jaxsr.io.definitions import MOST_PARTS, Definitions, as_text
 from jaxsr.io.formulas import FormulaReader, expression_of, names_in, rate_of, refuse_misspelt
-from jaxsr.io.names import symbols
+from jaxsr.io.names import find, matches, symbols
+from jaxsr.io.times import holds_dates
 
 MOST_PROCESS_CONSTANTS = 64
 
@@ -29,6 +34,39 @@ class ProcessTemplate(NamedTuple):
     template: Template  # over the states, the inputs and the start columns; see `Process`
     symbols: dict[str, str]  # of the states and then the inputs
     start_columns: list[str]
+
+
+def state_named(name: object, columns: Table, others: Collection[str]) -> str:
+    """The header that a state's name means; the name itself if the state has no column.
+
+    The `others` are headers with another role, which a name that differs in case does not mean.
+    """
+    name = str(name)
+    by_symbol = {symbol: header for header, symbol in symbols(columns).items()}
+    if name in columns or name in by_symbol:
+        return name if name in columns else by_symbol[name]
+    free = [header for header in columns if header not in others]
+    return find(name, free) if matches(name, free) else name
+
+
+def is_formula(value: object) -> bool:
+    """Whether a value of `initial` is a formula, and not a number, a date or a clock time."""
+    if not isinstance(value, str) or not value.strip() or ":" in value:
+        return False
+    cells = np.array([value])
+    try:
+        return not (holds_dates(cells) or np.isfinite(numbers("initial", cells)[0]))
+    except NotNumbers:
+        return True
+
+
+def mentioned_in(formulas: Iterable[object]) -> set[str]:
+    """The names in some formulas. One that cannot be read gets its message later."""
+    names: set[str] = set()
+    for text in formulas:
+        with suppress(InputError):
+            names |= names_in(expression_of(str(text).rpartition("=")[2], (), ""))
+    return names
 
 
 def parse_process(

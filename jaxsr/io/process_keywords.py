@@ -1,21 +1,20 @@
 """An experiment's keywords as the roles of a table's columns, and which route they call for."""
 
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from jaxsr.errors import InputError, unknown
-from jaxsr.io.cells import NotNumbers, measurements, numbers
+from jaxsr.io.cells import measurements, numbers
 from jaxsr.io.columns import Table
 from jaxsr.io.definitions import as_text
 from jaxsr.io.experiments import MOST_INPUTS, MOST_STATES, default_states, sigma_columns
-from jaxsr.io.formulas import expression_of, names_in
 from jaxsr.io.names import find, listed, matches, symbols, unused, without_unit
+from jaxsr.io.process_formulas import is_formula, mentioned_in, state_named
 from jaxsr.io.timelines import timeline
-from jaxsr.io.times import holds_dates, read_times, read_times_beside
+from jaxsr.io.times import read_times, read_times_beside
 
 FEWEST_TIMES = 3  # of a state in a run, for its course to be known without the equations
 FOLLOWED_SHARE = 1 / 3  # of the runs, in which each state's course has to be known
@@ -73,8 +72,8 @@ class Roles:
         formula = _equations(keywords.formula, states)
         define = keywords.define if isinstance(keywords.define, Mapping) else {}
         initial = keywords.initial if isinstance(keywords.initial, Mapping) else {}
-        started = _mentioned(filter(is_formula, initial.values()))
-        self._mentioned = started | _mentioned(
+        started = mentioned_in(filter(is_formula, initial.values()))
+        self._mentioned = started | mentioned_in(
             [*formula.values(), *observe.values(), *define.values()]
         )
         # A name that differs from one of these only in case is something else.
@@ -105,7 +104,7 @@ class Roles:
         measured = {self.time, *self.states, *self.observed}
         used = (h for h in self.columns if names[h] in self._mentioned or h in self.inputs)
         steps = np.diff(read_times(self.time, self.columns[self.time]).t)
-        read = _mentioned(self.starts.values())
+        read = mentioned_in(self.starts.values())
         for header in (header for header in used if header not in measured):
             changes = np.abs(np.diff(numbers(header, self.columns[header]))) > 0
             is_series = not np.any((steps < 0) | (changes & (steps == 0)))
@@ -138,13 +137,7 @@ class Roles:
                     raise unknown("state", name, self.states)
 
     def _header(self, name: object) -> str:
-        """The header that a state's name means; the name itself if the state has no column."""
-        name = str(name)
-        by_symbol = {symbol: header for header, symbol in symbols(self.columns).items()}
-        if name in self.columns or name in by_symbol:
-            return name if name in self.columns else by_symbol[name]
-        free = [header for header in self.columns if header not in self._distinct]
-        return find(name, free) if matches(name, free) else name
+        return state_named(name, self.columns, self._distinct)
 
     def _state(self, name: object) -> str:
         state = self._header(name)
@@ -205,26 +198,6 @@ def needs_process(columns: Table, keywords: ProcessKeywords) -> bool:
         return bool(np.mean(times >= FEWEST_TIMES) >= FOLLOWED_SHARE)
 
     return bool(keywords.formula) and not all(map(is_followed, roles.states))
-
-
-def is_formula(value: object) -> bool:
-    """Whether a value of `initial` is a formula, and not a number, a date or a clock time."""
-    if not isinstance(value, str) or not value.strip() or ":" in value:
-        return False
-    cells = np.array([value])
-    try:
-        return not (holds_dates(cells) or np.isfinite(numbers("initial", cells)[0]))
-    except NotNumbers:
-        return True
-
-
-def _mentioned(formulas: Iterable[object]) -> set[str]:
-    """The names in some formulas. One that cannot be read gets its message later."""
-    names: set[str] = set()
-    for text in formulas:
-        with suppress(InputError):
-            names |= names_in(expression_of(str(text).rpartition("=")[2], (), ""))
-    return names
 
 
 def _equations(formula: object, states: Collection[str] | None) -> Mapping:

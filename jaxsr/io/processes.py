@@ -224,5 +224,11 @@ def _dataset(design: Design, observations: Observations, observables: int, singl
     """Runs of one sample are neighbours by their conditions, as a table's rows are."""
     conditions = np.vstack([design.inputs[:, :, 0].T, design.start_values[design.run].T, design.t])
     unknown_starts = np.full((design.runs, design.doses.shape[1]), np.nan)
-    runs = Runs(design.t, design.run, design.inputs, design.doses.any(axis=1), unknown_starts)
+    runs = Runs(
+        design.t,
+        design.run,
+        design.inputs,
+        np.count_nonzero(design.doses, axis=1) > 0,
+        unknown_starts,
+    )
     return Dataset(conditions, observations, observables, None if single else runs)

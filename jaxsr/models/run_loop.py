@@ -49,7 +49,7 @@ def node_table(design: Design, kind: Design) -> np.ndarray:
             1 / np.where(spans > 0, spans, np.inf),
             cubics[:, changing].reshape(len(spans), -1),
             design.inputs[:, changing, 0],
-            design.doses[:, kind.doses.any(axis=0)],
+            design.doses[:, kind.dosed],
             design.inputs[:, ~kind.changing, 0],
             design.start_values[design.run],
         ]
@@ -88,9 +88,7 @@ class _Run:
             c = self._read(4)
             between[place] = c[0] + share * (c[1] + share * (c[2] + share * c[3]))
         at_node = dict(zip(followed, self._read(len(followed)), strict=True))
-        self.doses = [
-            self._read(1)[0] if given else graph.zero for given in design.doses.any(axis=0)
-        ]
+        self.doses = [self._read(1)[0] if given else graph.zero for given in design.dosed]
         for place in np.flatnonzero(~design.changing).tolist():
             between[place] = at_node[place] = self._read(1, varies=False)[0]
         if design.clock is not None:
@@ -102,7 +100,7 @@ class _Run:
         def values(states: Vector, inputs: dict[int, Node]) -> Vector:
             columns = [*states, *(inputs[place] for place in sorted(inputs)), *start_values]
             numbers = list(map(graph.of, process.formula.numbers))
-            return compute(process.formula.tree, constants, columns, graph, graph.of, numbers)  # type: ignore[arg-type]
+            return compute(process.formula.tree, constants, columns, graph, graph.of, numbers)
 
         emptying = zip(self.y, process.emptying(design), strict=True)
         held = [graph.maximum(state, EMPTY) if empties else state for state, empties in emptying]
