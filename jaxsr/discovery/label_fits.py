@@ -23,6 +23,7 @@ from jaxsr.models.likelihood import LeastSquares, Likelihood, resolution
 from jaxsr.models.linear import Linear
 from jaxsr.models.parameters import Scope
 from jaxsr.models.regression import Fitting
+from jaxsr.models.separation import separate
 
 MOST_SEARCHED_LABELS = 40  # whose own constants get a global fit, the worst fitted first
 LABEL_GENERATIONS = 2
@@ -147,8 +148,13 @@ class LabelFitter:
         return Trial(form, law, solution, price, float(np.nan_to_num(misfit + price, nan=np.inf)))
 
     def searched(self, trial: Trial, seed: int) -> Trial:
-        """The trial after a global fit of each label's own constants, as of a peak that moves."""
+        """The trial after a global fit of each label's own constants, as of a peak that moves.
+
+        Constants that enter linearly have no second optimum to search for.
+        """
         law = trial.law
+        if law.scopes.keys() <= {*separate(law.formula, self.table.X).linear}:
+            return trial
         values = law.values(trial.solution)
         targets, weights = self.problem
         for column in {scope.column for scope in law.scopes.values()}:

@@ -38,6 +38,7 @@ CLOSEST_FORMS = 4  # of each search, besides the best of each cost
 MOST_FORMS = 12
 ESTIMATED = 6  # formulas that get the full likelihood
 ADDED_COST = 4.0  # of an offset or a factor that a formula is given, so that it can differ
+SAME_SCORE = 0.01  # within which two starts have led to one fit
 UNPROVED = "there is no proof for constants that differ between labels"
 
 
@@ -141,7 +142,10 @@ class SelectedByLabel:
         formulas = (equations.formula._replace(constants=start) for start in starts)
         forms = [Form(equations._replace(formula=formula)) for formula in formulas]
 
-        trial = min((self.fitter.searched(self.fitter.chosen(f), seed) for f in forms), key=_score)
+        trials = [self.fitter.chosen(form) for form in forms]
+        if abs(trials[0].score - trials[-1].score) < SAME_SCORE:
+            trials = trials[:1]
+        trial = min((self.fitter.searched(each, seed) for each in trials), key=_score)
         best = self.fitter.estimated(trial)
         if table.open_scope and self._reweigh(best):
             best = self.fitter.estimated(self.fitter.chosen(trial.form))

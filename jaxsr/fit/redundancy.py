@@ -79,7 +79,8 @@ def generic_rank(formula: Formula, X: np.ndarray) -> int | None:
     """How many constants matter near these rows and constants, or None if it is not defined there.
 
     Jitter shows what other data could determine. It would also throw the rows clear of a narrow
-    peak far from zero, so the rank is at least that on the rows as they are.
+    peak far from zero, so the rank is at least that on the rows as they are. A fit that has
+    run off to infinity loses a rank that the formula has, so moderate constants are tried too.
     """
     rng = np.random.default_rng(0)
     X = X[:, rng.integers(X.shape[1], size=PROBES)]
@@ -89,7 +90,10 @@ def generic_rank(formula: Formula, X: np.ndarray) -> int | None:
     jittered = jittered[:, np.isfinite(moved(jittered, PROBES))]
     if jittered.shape[1] <= 2 * len(constants):
         return None
-    return max(_rank(moved, jittered), _rank(formula, X))
+    moderate = formula._replace(
+        constants=np.sign(constants) * rng.uniform(0.5, 1.5, len(constants))
+    )
+    return max(_rank(moved, jittered), _rank(formula, X), _rank(moderate, X))
 
 
 def _rank(formula: Formula, X: np.ndarray) -> int:

@@ -6,6 +6,8 @@ from scipy import optimize, stats
 
 import jaxsr
 from jaxsr.cli import main
+from jaxsr.expressions.postfix import Formula, spell
+from jaxsr.fit.redundancy import generic_rank
 
 MICHAELIS = "V*S/(K + S)"
 
@@ -188,3 +190,8 @@ def test_a_discovered_wave_has_the_lowest_frequency_that_fits(alias):
     result = jaxsr.discover({"t": t}, y, guesses=f"2*cos({alias}*t)", certify=False)
     between = t[:-1] + 0.25
     assert result.predict({"t": between}) == pytest.approx(2 * np.cos(1.3 * between), abs=0.2)
+
+
+def test_a_constant_that_has_run_off_to_infinity_is_not_redundant():
+    runaway = Formula(spell("c0 x0 * c1 x0 + /"), np.array([2e22, 1e22]))
+    assert generic_rank(runaway, np.geomspace(0.001, 0.1, 12)[None]) == 2
