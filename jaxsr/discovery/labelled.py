@@ -44,7 +44,7 @@ UNPROVED = "there is no proof for constants that differ between labels"
 
 def run(table: Selection, bounds: Bounds, options: Options, show: Show) -> Result:
     """Find or fit the law."""
-    with on_host(), blas_on_one_thread():
+    with on_host(), blas_on_one_thread(), np.errstate(all="ignore"):
         selected = SelectedByLabel(table, bounds, options, show)
         winner = selected.ranking[0]
         if not winner.law.scopes:

@@ -40,13 +40,13 @@ class LocalFit:
         return self._level < EXACT * self._variation
 
     def from_start(self, constants: np.ndarray) -> Refitted:
-        return self.refit(constants, self.bounds, self.problem)
+        return self._refitted(constants, self.bounds, self.problem)
 
     def held(self, place: int, value: float, start: np.ndarray) -> Refitted:
         """The best fit with one constant at that value."""
         bounds = self.bounds.copy()
         bounds[:, place] = value
-        return self.refit(np.clip(start, *bounds), bounds, self.problem)
+        return self._refitted(np.clip(start, *bounds), bounds, self.problem)
 
     def delta(self, other: Refitted, least: float = ROUNDING) -> float:
         """How much worse another fit is, on the scale of chi-squared.
@@ -66,13 +66,18 @@ class LocalFit:
         for _ in range(0 if alike else REWEIGHTINGS):
             own = self.likelihood.errors(self.dataset, fit.predicted, None, errors.outliers, plain)
             problem = own.least_squares(self.dataset.observations, fit.predicted)
-            trial = self.refit(fit.constants, self.bounds, problem)
+            trial = self._refitted(fit.constants, self.bounds, problem)
             fit = trial if np.isfinite(trial.predicted).all() else fit
         own = self.likelihood.errors(self.dataset, fit.predicted, None, errors.outliers, plain)
         # How far a law misses the readings that all set aside says nothing of it.
         misses = np.abs(fit.predicted - self.dataset.observations.value)
         sizes = np.maximum(misses, resolution(self.dataset))[errors.outliers]
         return float(own.score - 2 * np.log(sizes).sum())
+
+    def _refitted(self, start: np.ndarray, bounds: np.ndarray, problem: LeastSquares) -> Refitted:
+        """Far from the answer a model may overflow, which only makes that fit a poor one."""
+        with np.errstate(all="ignore"):
+            return self.refit(start, bounds, problem)
 
     def _residuals(self, fit: Refitted) -> np.ndarray:
         return self.problem.weights * (fit.predicted - self.problem.targets)

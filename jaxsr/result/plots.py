@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from jaxsr.expressions.reactions import MOST_SPECIES
 from jaxsr.result import curves
 from jaxsr.result.curves import Points, Rows, RunRows, Section, TableRows, Trajectory
+from jaxsr.result.labelled import labels_of
 from jaxsr.result.network_drawing import draw_network
 from jaxsr.result.processes import ProcessRows
 from jaxsr.result.records import Record
@@ -61,6 +62,8 @@ def _draw_fit(
         else:
             section = curves.section(record, cast(TableRows | None, rows), k)
             _draw_section(axes, section, len(record.law.formula.each()[k].columns) > 1)
+            if firsts := [f"{column} {own[0]}" for column, own in labels_of(record.law).items()]:
+                axes.set_title(_text(f"Fit, for {', '.join(firsts)}"))
             points = section.points
         if points:
             _draw_parity(figure.add_subplot(grid[k, 1]), points, name)
