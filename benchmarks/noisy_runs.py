@@ -206,29 +206,30 @@ def laws(cases: Mapping[str, Case], seeds: range, tools: Sequence[str], picks: b
     print("| Median processor s | " + " | ".join(medians) + " |\n")
 
 
-def intervals(cases: Mapping[str, Case], seeds: range) -> None:
+def intervals(cases: Mapping[str, Case], seeds: range, errors: bool) -> None:
     """Print the coverage of the 95% intervals, and which rows were set aside."""
-    for errors in (False, True):
-        covered: list[bool] = []
-        named: list[bool] = []
-        lost: list[bool] = []
-        for case in cases.values():
-            for seed in seeds:
-                data = draw(case, seed, errors)
-                report = discover(case, data.table, seed, formula=case.equations).to_dict()
-                for name, truth in case.constants.items():
-                    low, high = report["constants"][name]["interval"]
-                    covered.append(low is None or low <= truth <= high)
-                bad = {row for _, row in data.bad}
-                named += [row in report["outliers"] for row in bad]
-                lost.append(bool(set(report["outliers"]) - bad))
-        print(
-            f"{'With' if errors else 'Without'} gross errors: {np.mean(covered):.1%} of "
-            f"{len(covered)} intervals cover; {sum(lost)} of {len(lost)} data sets lose a good row"
-            + f"; {sum(named)} of {len(named)} bad rows are named"
-            * errors,
-            flush=True,
-        )
+    ends = []
+    named: list[bool] = []
+    lost: list[bool] = []
+    for case in cases.values():
+        for seed in seeds:
+            data = draw(case, seed, errors)
+            report = discover(case, data.table, seed, formula=case.equations).to_dict()
+            for name, truth in case.constants.items():
+                ends.append(np.array(report["constants"][name]["interval"], float) - truth)
+            bad = {row for _, row in data.bad}
+            named += [row in report["outliers"] for row in bad]
+            lost.append(bool(set(report["outliers"]) - bad))
+    low, high = np.transpose(ends)  # NaN at an open end
+    covered = ~(low > 0) & ~(high < 0)
+    print(
+        f"{'With' if errors else 'Without'} gross errors: {covered.mean():.1%} of {len(ends)} "
+        f"intervals cover, {np.isnan(low + high).sum()} of them open; "
+        f"{sum(lost)} of {len(lost)} data sets lose a good row"
+        + f"; {sum(named)} of {len(named)} bad rows are named"
+        * errors,
+        flush=True,
+    )
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -249,7 +250,8 @@ def main(arguments: list[str] | None = None) -> None:
         if "laws" in options.only:
             laws(SETS[name], seeds, options.tools, options.picks)
         if "intervals" in options.only:
-            intervals(SETS[name], seeds)
+            for errors in (False, True):
+                intervals(SETS[name], seeds, errors)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,8 @@ import numpy as np
 from jaxsr.data.observations import Observations
 from jaxsr.data.runs import Runs
 
+FEWEST_SAMPLED = 6  # readings of each column, to tell its course from its noise
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -77,11 +79,16 @@ class RunDataset(Dataset):
         return np.where(size > 0, size, 1)
 
     def sample(self, most: int, seed: int) -> "RunDataset":
-        """Random stretches of the runs if they have more than `most` nodes, or else this."""
+        """Random stretches of the runs if they have more than `most` nodes, or else this.
+
+        No sample is taken that would all but lose a column which is seldom measured.
+        """
         if len(self.runs.t) <= most:
             return self
         runs, nodes = self.runs.sample(most, seed)
         kept = self.observations.subset(np.isin(self.observations.point, nodes))
+        if np.bincount(kept.observable, minlength=self.observables).min() < FEWEST_SAMPLED:
+            return self
         return self.of(runs, kept._replace(point=np.searchsorted(nodes, kept.point)))
 
     def as_matrix(self) -> tuple[np.ndarray, np.ndarray]:

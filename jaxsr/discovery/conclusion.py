@@ -193,6 +193,8 @@ def _identifiable(
     merged: dict[str, int] = {}
     for place, (group, own) in enumerate(zip(selected.winner, written, strict=True)):
         if group.template and (regression := selected.regression(place, group)):
+            # The regression's own optimum may lie at a limit, where a constant seems to do nothing.
+            regression = regression.at(group.formula.constants)
             formulas = [group.formula, *group.bodies]
             regression, fixed, (formula, *bodies) = merge_redundant(regression, own, formulas, seed)
             if len(formula.constants) < len(group.formula.constants):

@@ -187,9 +187,8 @@ class GroupSearch:
     def _fits_of(self, formula: Formula, weak: WeakForm, seconds: float | None) -> list[Formula]:
         """Fit known equations, and again under their own account of the errors if they fit badly.
 
-        In a stiff system, the least error in a state otherwise pulls every rate towards zero. If
-        positive constants fit about as well as the best they are a second start, since no local fit
-        gets from `-1/K` to `1/K`.
+        In a stiff system, the least error in a state otherwise pulls every rate towards zero. The
+        best positive constants are a second start, since no local fit gets from `-1/K` to `1/K`.
         """
         if not len(formula.constants):
             return [formula]
@@ -217,7 +216,7 @@ class GroupSearch:
         positive = np.clip(np.outer([0, 3], np.abs(constants)), lower, upper)
         positive = np.where(upper > 0, positive, self.bounds.named)
         other, _ = fit(fitting._replace(bounds=positive))
-        if fitting.loss(other) < 2 * fitting.loss(constants):
+        if fitting.loss(other) < np.inf:
             return [formula, formula._replace(constants=other)]
         return [formula]
 

@@ -135,7 +135,7 @@ class SystemSearch:
             self._search_groups(weak, refining=done > 0)
             self.show(lambda: "fitting the trajectories")
             before = leader
-            leader = self._select(weak.states, leader)
+            leader = self._select(weak.states, leader, afresh=done == 0)
             done += 1
 
             misled = self._renew_smoothing(leader, first=done == 1 and not restarts)
@@ -202,14 +202,20 @@ class SystemSearch:
             limits = self._seconds_left(shares), self._evaluations_left(shares)
             group.run(weak, refining, *limits, watch)
 
-    def _select(self, states: np.ndarray, leader: FittedSystem | None) -> FittedSystem:
-        """Rank the systems, and again if that shows the noise to be other than was thought."""
+    def _select(
+        self, states: np.ndarray, leader: FittedSystem | None, afresh: bool
+    ) -> FittedSystem:
+        """Rank the systems, and again if that shows the noise to be other than was thought.
+
+        Equations are fitted once, from the first constants offered. In a search that starts
+        `afresh`, those of the last leader come last, as gross errors may have led them astray.
+        """
         candidates = [group.candidates for group in self.groups]
         openers: list[System] = [[each[0] for each in candidates]]
         if any(group.known and len(group.candidates) > 1 for group in self.groups):
             openers.append([group.candidates[-1 if group.known else 0] for group in self.groups])
         if leader:
-            openers.insert(0, leader.groups)
+            openers.insert(len(openers) if afresh else 0, leader.groups)
             states = leader.solution.states
             best = self.selection.ranking[:CARRIED_OVER]
             candidates = [

@@ -17,6 +17,7 @@ from jaxsr.fit.shooting import INTEGRATION_TOLERANCES, Shooting, ShootingSolutio
 from jaxsr.models.amounts import singular_at_zero
 from jaxsr.models.likelihood import Errors, LeastSquares, Likelihood
 from jaxsr.models.linear import Linear
+from jaxsr.models.outliers import confirmed
 from jaxsr.models.simulation import integrate
 
 ITERATIONS = 30
@@ -139,19 +140,24 @@ def _maximised(
 
     # The residuals of an exact fit are the integrator's, and say nothing of any noise.
     if likelihood.family != "given" and shooting.is_exact(path.solution).all():
-        outliers = assumed.outliers
         plain = True
+        found = likelihood.errors(dataset, path.predicted, path.leverage, assumed.outliers, plain)
+        outliers = confirmed(dataset, path.predicted, found)
+        problem = assumed._replace(outliers=outliers).least_squares(
+            dataset.observations, path.predicted
+        )
     else:
         model = Trajectories(dataset, bounds, path, likelihood.absolute)
         fits = [estimate(model, likelihood, path, assumed.outliers)]
         if fits[0].errors.outliers.any():
             # Suspects were left out on a smoother's word, and have to pay their price afresh.
             fits.append(estimate(model, likelihood, fits[0].solution))
-        path, found, problem = min(fits, key=lambda fit: fit.errors.score)
+        path, found, _ = min(fits, key=lambda fit: fit.errors.score)
+        problem = found.least_squares(dataset.observations, path.predicted)
         outliers = found.outliers
         plain = found.price == 0
-        shooting = Shooting(dataset, problem, path.solution.states)
 
+    shooting = Shooting(dataset, problem, path.solution.states)
     if likelihood.absolute:
         # The errors follow from the plain weights, at the optimum of the absolute loss.
         solution = shooting.fit(*path.solution[:2], bounds, True, iterations=0) or path.solution

@@ -145,7 +145,7 @@ class _StateSmoother:
         self.start_nodes = dataset.runs.firsts[np.isfinite(starts)]
         self.starts = starts[np.isfinite(starts)]
         self.measured = ~outliers & (own.censored == MEASURED)
-        if not self.measured.any():  # as a sample of long runs may find
+        if not self.measured.any():  # limits alone, as a sample of long runs may have
             self.measured = np.ones(own.count, bool)
         self.nodes = np.append(own.point[self.measured], self.start_nodes)
         self.values = np.append(own.value[self.measured], self.starts)

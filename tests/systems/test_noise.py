@@ -11,7 +11,8 @@ from benchmarks.systems import solve, table_of, verdict
 from jaxsr.fit.shooting import Shooting
 from jaxsr.io.experiments import select_runs
 from jaxsr.io.formulas import parse_system
-from jaxsr.models.likelihood import LeastSquares
+from jaxsr.models.likelihood import LeastSquares, Likelihood
+from jaxsr.models.smoothing import smooth
 from jaxsr.runtime.cores import on_host
 
 T = np.array([0, 3, 6, 10, 15, 25, 40, 60.0])
@@ -137,3 +138,19 @@ def test_leverage_is_the_hat_matrix_of_the_fit_from_each_start():
     jacobian = np.column_stack([weighted(at + h) - weighted(at - h) for h in 1e-5 * np.eye(4)])
     hat = np.sum(np.linalg.qr(jacobian)[0] ** 2, axis=1)
     np.testing.assert_allclose(shooting.leverage(solution), hat, atol=2e-3)
+
+
+def test_exact_runs_keep_the_rows_that_a_smoother_suspects():
+    table = table_of({"A": "-2*A**2"}, [T] * 3, [0.5, 1, 2])
+    dataset = select_runs(table, "t", None, (), "run", None, (), None, None).dataset
+    assert smooth(dataset, Likelihood()).errors.outliers.any()
+    result = jaxsr.discover_ode(table, "t", experiment="run", formula={"A": "-k*A**2"})
+    assert result.to_dict()["outliers"] == []
+    assert result.constants["k"] == pytest.approx(2, rel=1e-6)
+
+
+def test_a_sample_of_long_runs_does_not_lose_a_state_that_is_seldom_measured():
+    t = np.linspace(0, 10, 20_000)
+    table = {"t": t, "A": np.exp(-t), "B": np.where(np.arange(20_000) % 4000, np.nan, t)}
+    dataset = select_runs(table, "t", None, (), None, None, (), None, None).dataset
+    assert np.sum(dataset.sample(1536, 0).observations.observable == 1) == 5
