@@ -216,7 +216,9 @@ def intervals(cases: Mapping[str, Case], seeds: range, errors: bool) -> None:
             data = draw(case, seed, errors)
             report = discover(case, data.table, seed, formula=case.equations).to_dict()
             for name, truth in case.constants.items():
-                ends.append(np.array(report["constants"][name]["interval"], float) - truth)
+                # A constant that was merged away as redundant counts as a miss.
+                constant = report["constants"].get(name, {"interval": [np.inf, np.inf]})
+                ends.append(np.array(constant["interval"], float) - truth)
             bad = {row for _, row in data.bad}
             named += [row in report["outliers"] for row in bad]
             lost.append(bool(set(report["outliers"]) - bad))
