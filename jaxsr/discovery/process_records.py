@@ -49,15 +49,18 @@ def result_of(
 
     points = winner.points()
     symbols = table.symbols | {names[place]: names[place] for place in winner.varied}
-    dynamics = _dynamics(table, winner, rest(law.formula), list(symbols))
+    setup = rest(law.formula)
+    dynamics = _dynamics(table, winner, setup, list(symbols))
     law = law._replace(
         formula=rates(law.formula),
         units=_units(table, winner),
         varied={names[place]: table.scopes[place].column for place in winner.varied},
         random=_scatters(winner),
     )
+    # A size counts what the law's does, and whatever another has more in its observables.
     front = [
-        e._replace(formula=rates(e.formula), setup=rest(e.formula)) for e in alternatives.front
+        e._replace(formula=rates(e.formula), size=e.size - setup.size, setup=rest(e.formula))
+        for e in alternatives.front
     ]
     rivals = [
         r._replace(formula=rates(r.formula), setup=rest(r.formula), functions=functions(r.formula))

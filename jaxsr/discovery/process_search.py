@@ -45,6 +45,7 @@ FINALISTS = 14
 BEHIND = 40.0  # a form that scores worse than the best by more is no finalist
 FIRST_FIT = Thoroughness(starts=16, agreement=2, generations=1, patience=1)
 FIRST_WORK = 3e7  # instructions of the machine for one first form
+LAST_FIT = Thoroughness(starts=32, agreement=3, generations=1, patience=1)
 REFIT = Effort(iterations=25, tolerance=1e-3, damping=3e-3)
 SHORTEST_SEARCH = 1e-3  # seconds: a search that is out of time still fits its starts
 
@@ -176,9 +177,10 @@ class _Search:
             raise SimulationError("no law was found that holds over every run")
         finalists.sort(key=lambda each: each.score)
         winner = finalists[0]
-        winner.estimate = winner.fit.finished(
-            winner.estimate.solution, self.estimate.errors.outliers
-        )
+        guess = winner.point[None] * ~winner.fit.parameters.deviation
+        found = winner.fit.fit(self.options.seed, guess, LAST_FIT, self.candidates.out_of_time)
+        if found is not None:
+            winner.estimate, winner.others, winner.starts, winner.agreed = found
         return finalists
 
     def _finalist(self, form: _Form) -> Candidate | None:

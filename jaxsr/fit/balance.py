@@ -6,6 +6,7 @@ argument varies by about 1. In logarithms those are linear equations. Starts sca
 """
 
 from collections.abc import Collection
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +39,8 @@ READING, START, ARGUMENT, STATES_ALIKE, RIDGE = 10.0, 2.0, 5.0, 0.05, 1e-3
 MOST_ARGUMENT = 40.0  # of an exponential that hardly varies, as E/RT between close temperatures
 FRACTION = 0.4  # the size of f in `1 - f`
 LAG = 0.6  # as a share of the first time after zero
+SWINGS = 1.5  # of an oscillation's, that make its time scale
+SWING_SAMPLES = 16
 WAVE = 5.0  # the size of a sine's argument
 SHAPE_SCATTER, EXPONENT_SCATTER = 0.8, 0.4  # of logarithms
 
@@ -156,7 +159,26 @@ class Balance:
     def _times(self, start: _Size) -> float:
         """A typical time since the start."""
         since = self._design.t[self._nodes] - (start.value[0] if start.fixed else 0)
-        return float(np.median(since[since > 0])) if np.any(since > 0) else 1.0
+        typical = float(np.median(since[since > 0])) if np.any(since > 0) else 1.0
+        return min(typical, SWINGS * self._swing)
+
+    @cached_property
+    def _swing(self) -> float:
+        """The time in which the readings of the longest run change by their own spread."""
+        design = self._design
+        observations = self._observations
+        run = design.run[observations.point]
+        longest = observations.subset(run == np.bincount(run).argmax())
+        swings = []
+        for observable in np.unique(longest.observable):
+            own = longest.subset(longest.observable == observable)
+            if own.count >= SWING_SAMPLES:
+                t = design.t[own.point]
+                for lag in np.unique(np.geomspace(1, own.count / 2, 30).astype(int)):
+                    if np.mean((own.value[lag:] - own.value[:-lag]) ** 2) > own.value.var():
+                        break
+                swings.append(np.median(t[lag:] - t[:-lag]))
+        return max(swings, default=0.0) or np.inf
 
     def _column(self, place: int) -> np.ndarray:
         """Its values at the probes. A state that is not measured takes any up to its size."""

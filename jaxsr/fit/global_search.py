@@ -27,7 +27,7 @@ SPAN_SAMPLES = 16  # that a run needs for that
 SERIAL = 0.5  # residuals that are correlated by more suggest that the optimum is not yet found
 POOR_FIT = 4.0  # and so does this mean square in units of a known noise
 LOCAL = Effort(iterations=120, tolerance=1e-4, horizon=60)
-ON_A_SPAN = Effort(iterations=8, tolerance=1e-2)
+ON_A_SPAN = Effort(iterations=12, tolerance=1e-2)
 
 
 class Thoroughness(NamedTuple):
@@ -82,7 +82,11 @@ class GlobalSearch:
             elite = separate(descent, pool, self.scores(pool), ELITE)
             varied = self._varied(rng, elite.points, count // 2)
             fresh = self._fresh(rng, count - len(varied))
-            if rough and generations % 2 and len(np.unique(self.progress)) >= SPAN_SAMPLES:
+            if (
+                (rough or agreed < thoroughness.agreement)
+                and generations % 3
+                and len(np.unique(self.progress)) >= SPAN_SAMPLES
+            ):
                 fresh = self._over_spans(fresh)
             new = descent(descent.at(np.vstack([fresh, varied])), LOCAL, best.loss[0])
             gained = (self.scores(new) < self.scores(best)) & ~self._agree(new, best)

@@ -107,6 +107,13 @@ class Arrow:
         steps[:, self.local] = (follow @ shared[:, None] - inverse @ own)[..., 0]
         return steps
 
+    def diagonal(self, normal: Normal) -> np.ndarray:
+        """Of the matrix, as (trials, entries)."""
+        diagonal = np.empty_like(normal.gradient)
+        diagonal[:, self.shared] = np.einsum("tii->ti", normal.shared)
+        diagonal[:, self.local] = np.einsum("tlii->tli", normal.local)
+        return diagonal
+
     def variances(self, normal: Normal, diagonal: np.ndarray) -> np.ndarray:
         """The diagonal of the matrix's inverse."""
         inverse, follow, complement = self._eliminated(normal, diagonal)

@@ -51,8 +51,13 @@ class SideBySide:
     accuracy: float  # the predictions' relative error
     likelihood: Likelihood
     effort: Effort = NEARBY
-    # If set, the leverages add up to this, so that fits under different noises can be compared.
+    # If set, the leverages add up to this, or the scores of fits would depend on the units.
     effective_unknowns: float | None = None
+
+    @property
+    def _unweighted(self) -> LeastSquares:
+        values = self.dataset.observations.value
+        return LeastSquares(values, np.ones(len(values)))
 
     def descent(self, problem: LeastSquares, precision: np.ndarray) -> Descent:
         return Descent(self.arrow, self.predict, problem, precision, self.accuracy)
@@ -66,8 +71,13 @@ class SideBySide:
 
     def estimate(self, start: Solved, suspects: np.ndarray | None = None) -> Estimate[Solved]:
         """The local fit under the full likelihood."""
-        if not self.arrow.parameters.deviation.any():
-            return estimate(self, self.likelihood, start, suspects)
+        parameters = self.arrow.parameters
+        if not parameters.deviation.any():
+            trials = self.descent(self._unweighted, start.precision).at(start.point[None])
+            starts = np.count_nonzero(self.arrow.diagonal(trials.normal)[0, parameters.reported :])
+            free = np.sum(np.less(*parameters.bounds)[: parameters.reported])
+            held = replace(self, effective_unknowns=float(free + starts))
+            return estimate(held, self.likelihood, start, suspects)
         # How closely the deviations follow the data depends on the noise, so it is held at first.
         for _ in range(2):
             errors = self.likelihood.errors(self.dataset, start.predicted, start.leverage)
@@ -172,9 +182,10 @@ class SideBySide:
             solution = solution._replace(scatter=scatter)
             if change.max() < SCATTER_SETTLED:
                 break
-        if self.effective_unknowns is None:
+        total = self.effective_unknowns
+        if total is None or not solution.leverage.any():
             return solution
-        leverage = solution.leverage * self.effective_unknowns / solution.leverage.sum()
+        leverage = np.minimum(solution.leverage * total / solution.leverage.sum(), 1)
         return solution._replace(leverage=leverage)
 
     def _solved(self, descent: Descent, trials: Trials, scatter: np.ndarray) -> Solved:
