@@ -161,7 +161,7 @@ class _Search:
             )
             self._try(bodies, leader)
         if (best := self._ranked()[:1]) and best[0] is not leader:
-            self._lead(best[0])
+            self._lead(best[0], self.estimate.errors.outliers)
 
     def finalists(self) -> list[Candidate]:
         """The best forms, tidied and fitted accurately, with the best of each size."""
@@ -200,11 +200,10 @@ class _Search:
         misfit = self._misfit(trials.loss[0] + descent.floor)
         return Candidate(self.table, fit, formula, bodies, estimate, form.cost, misfit, starts=0)
 
-    def _lead(self, form: _Form) -> None:
+    def _lead(self, form: _Form, suspects: np.ndarray | None = None) -> None:
         """Take the noise and the outliers from this form's fit, and refit the others under them."""
-        before = getattr(self, "estimate", None)
         model = form.fit.model()
-        self.estimate = model.estimate(model.at(form.point), before and before.errors.outliers)
+        self.estimate = model.estimate(model.at(form.point), suspects)
         self._move(form, self.estimate.solution.point)
         self.leader = form
         targets, weights = self.estimate.problem
@@ -347,7 +346,7 @@ class _Search:
             tree = pack(nodes_of(body.tree), settings.nodes)
             constants = np.pad(body.constants, (0, settings.constants - len(body.constants)))
             total += float(
-                stage(_price, self.evidence, tree, constants)(self.evidence, tree, constants)
+                stage(_prior_cost, self.evidence, tree, constants)(self.evidence, tree, constants)
             )
         return total
 
@@ -374,5 +373,5 @@ def _renumbered(body: Formula, column: Callable[[int], int]) -> Formula:
     return body._replace(tree=pack(nodes))
 
 
-def _price(evidence: Evidence, tree: Tree, constants: Array) -> Array:
+def _prior_cost(evidence: Evidence, tree: Tree, constants: Array) -> Array:
     return prior.cost(evidence, tree, link(tree), constants)

@@ -63,6 +63,8 @@ class Balance:
         sizes: Each state's.
         keeps_sign: Whether each constant is a factor in a rate or a start, or a divisor.
         shapes: Whether it is in an argument or an exponent, or sets the time of the start.
+        exponents: Whether it is only in exponents.
+        shifts: Whether it is only a term in an exponential's argument, and so a logarithm itself.
     """
 
     def __init__(
@@ -72,17 +74,17 @@ class Balance:
         observations: Observations,
         nuisances: Collection[int],
     ) -> None:
-        self._process = process
+        self.process = process
         self._design = design
         self._observations = observations
-        self._nuisances = nuisances
+        self.nuisances = nuisances
         count = len(process.formula.constants)
-        self._count = count
+        self.count = count
         self._nodes = np.resize(np.random.default_rng(0).permutation(len(design.t)), PROBES)
         self.shapes = np.zeros(count, bool)
         self.keeps_sign = np.zeros(count, bool)
-        self._exponents = np.zeros(count, bool)
-        self._shifts = np.zeros(count, bool)
+        self.exponents = np.zeros(count, bool)
+        self.shifts = np.zeros(count, bool)
         self._factors = np.zeros(count, bool)
         self.sizes = np.ones(process.states)
         self.typical = np.ones(count)
@@ -90,21 +92,21 @@ class Balance:
         solved = np.exp(self._solved(np.ones((1, count)), shaped=False)[0])
         self.typical = solved[:count]
         self.sizes = solved[count:]
-        self._shifts &= ~self._factors
-        self._exponents &= ~self._factors
+        self.shifts &= ~self._factors
+        self.exponents &= ~self._factors
 
     def draw(self, rng: np.random.Generator, scatter: np.ndarray, bounds: np.ndarray) -> np.ndarray:
         """Constants for trials whose logarithms scatter by so much, positive where they may be."""
-        normal = rng.standard_normal((len(scatter), self._count))
+        normal = rng.standard_normal((len(scatter), self.count))
         noise = scatter[:, None] * normal
-        width = np.where(self._exponents, EXPONENT_SCATTER, SHAPE_SCATTER)
+        width = np.where(self.exponents, EXPONENT_SCATTER, SHAPE_SCATTER)
         signs = np.where(bounds[1] > 0, 1, -1)
         shape = np.exp(np.where(self._factors, noise, width * normal))
         shape = np.clip(signs * self.typical * shape, *bounds)
-        solved = self._solved(np.where(self._shifts, 0, shape), shaped=True)[:, : self._count]
+        solved = self._solved(np.where(self.shifts, 0, shape), shaped=True)[:, : self.count]
         scaled = signs * np.exp(np.clip(solved + noise, -300, 300))
-        drawn = np.where(self._shifts, solved + noise, np.where(self.shapes, shape, scaled))
-        drawn[:, list(self._nuisances)] = 0
+        drawn = np.where(self.shifts, solved + noise, np.where(self.shapes, shape, scaled))
+        drawn[:, list(self.nuisances)] = 0
         return np.clip(drawn, *bounds)
 
     def _solved(self, constants: np.ndarray, shaped: bool) -> np.ndarray:
@@ -112,7 +114,7 @@ class Balance:
 
         Once `shaped`, the constants in arguments and exponents have their given values.
         """
-        process = self._process
+        process = self.process
         count = process.states
         walk = _Walk(self, constants, shaped)
         trees = fold(process.formula.tree, walk.visit)
@@ -133,7 +135,7 @@ class Balance:
         walk.require(trees[-1].logarithm, walk.number(LAG * self._first_time()), ARGUMENT)
         measured = process.measured
         for state in range(count):
-            size = walk.unknown(self._count + state)
+            size = walk.unknown(self.count + state)
             walk.require(starts[state].logarithm, size, START)
             doses = self._design.doses[:, state]
             walk.require(walk.number(doses[doses != 0]), size, START)
@@ -180,17 +182,17 @@ class Balance:
                 swings.append(np.median(t[lag:] - t[:-lag]))
         return max(swings, default=0.0) or np.inf
 
-    def _column(self, place: int) -> np.ndarray:
+    def column(self, place: int) -> np.ndarray:
         """Its values at the probes. A state that is not measured takes any up to its size."""
         design = self._design
-        states = self._process.states
+        states = self.process.states
         if place >= states + design.inputs.shape[1]:
             return design.start_values[
                 design.run[self._nodes], place - states - design.inputs.shape[1]
             ]
         if place >= states:
             return design.inputs[self._nodes, place - states, 0]
-        readings = self._readings(self._process.measured.get(place, -1))
+        readings = self._readings(self.process.measured.get(place, -1))
         if len(readings):
             return np.resize(readings[:: 1 + len(readings) // PROBES], PROBES)
         return self.sizes[place] * np.linspace(0.1, 1, PROBES)
@@ -245,7 +247,7 @@ class _Walk:
             exponent = np.mean(b.value, axis=1, keepdims=True) if op == POW else arg / 2
             if op == POW:
                 self._shape(b, 1.0)
-                self.balance._exponents[list(b.constants)] = True
+                self.balance.exponents[list(b.constants)] = True
             size = None if a.logarithm is None else exponent * a.logarithm
             return _Size(size, value, a.constants)
         if op == EXP:
@@ -262,22 +264,22 @@ class _Walk:
         balance = self.balance
         if op == CONSTANT:
             value = self.constants[:, arg, None]
-            if arg in balance._nuisances:
+            if arg in balance.nuisances:
                 return _Size(None, 0 * value, fixed=True)
             size = self.unknown(arg)
-            if self.shaped and balance.shapes[arg] and not balance._shifts[arg]:
+            if self.shaped and balance.shapes[arg] and not balance.shifts[arg]:
                 size = np.log(np.abs(value) + 1e-300) * self.offset
             return _Size(size, value, frozenset([arg]), shifts={arg: 1.0})
         if op == VARIABLE:
             if arg not in self.columns:
-                self.columns[arg] = balance._column(arg)[None]
+                self.columns[arg] = balance.column(arg)[None]
             value = self.columns[arg]
             if arg < len(balance.sizes):
-                return _Size(self.unknown(balance._count + arg), value)
+                return _Size(self.unknown(balance.count + arg), value)
         else:
             assert op in (INTEGER, NUMBER)
             value = np.full(
-                (1, 1), float(balance._process.formula.numbers[arg] if op == NUMBER else arg)
+                (1, 1), float(balance.process.formula.numbers[arg] if op == NUMBER else arg)
             )
         return _Size(self.number(value), value, fixed=True)
 
@@ -286,7 +288,7 @@ class _Walk:
             size = b.logarithm if a.logarithm is None else a.logarithm
         else:
             share = FRACTION if sign < 0 and (a.fixed or len(a.shifts)) and b.shifts else 1
-            if not (self.shaped and self.balance._shifts[[*a.shifts, *b.shifts]].any()):
+            if not (self.shaped and self.balance.shifts[[*a.shifts, *b.shifts]].any()):
                 self.require(a.logarithm + np.log(share) * self.offset, b.logarithm)
             mean = (a.logarithm + b.logarithm) / 2
             size = a.logarithm if a.fixed else b.logarithm if b.fixed else mean
@@ -307,12 +309,12 @@ class _Walk:
     def _exponential(self, argument: _Size) -> np.ndarray:
         values = np.nan_to_num(argument.value)
         if self.shaped:
-            shifts = self.balance._shifts
+            shifts = self.balance.shifts
             shifted = sum(f * self.unknown(k) for k, f in argument.shifts.items() if shifts[k])
             # What matters of a decay is where it is large, so this is more than the mean.
             level = (values.mean(axis=1, keepdims=True) + values.max(axis=1, keepdims=True)) / 2
             return level * self.offset + shifted
-        self.balance._shifts[list(argument.shifts)] = True
+        self.balance.shifts[list(argument.shifts)] = True
         variation = values.std() / (np.abs(values).mean() + 1e-300)
         self._shape(argument, min(1 / variation, MOST_ARGUMENT) if variation > 1e-4 else 1.0)
         return 0 * self.offset
