@@ -19,8 +19,18 @@ import pandas as pd
 import jaxsr
 from benchmarks import networks
 from benchmarks.schemes import runs_of, simulated, standing, step_of
+from jaxsr.inference.rivals import MOST_DELTA
 
 KCAL = 1.987204e-3  # the gas constant, in kcal/(mol K)
+INHIBITOR = 0.05  # the start of I, which the source does not give
+# The forms whose share of the catalyst, at that conversion, has to be within those limits.
+SPECIAL = dict.fromkeys(["M1", "M3", "M4", "M5"], ([], 0.5, 0.0, 1.0)) | {
+    "M2": (["cat2"], 0.35, 0.1, 1.0),
+    "M6": (["act", "actS"], 0.2, 0.1, 0.9),
+    "M7": (["catS", "catS2"], 0.2, 0.1, 0.8),
+    "M8": (["act", "actS"], 0.5, 0.1, 0.9),
+}
+DIMERISING = ("M2", "M13", "M18", "M19")
 ACCEPTED = {
     "lab/alpha_pinene.csv": (
         "pinene -> dipentene; pinene -> alloocimene; alloocimene -> pyronene; "
@@ -153,6 +163,55 @@ def crnn_runs(case: dict, rng: np.random.Generator) -> pd.DataFrame:
     return runs_of(runs)
 
 
+def catalytic(folder: Path, seeds: range) -> None:
+    """Bures and Larrosa's twenty mechanisms as candidates. The seed also chooses the true one."""
+    text = (folder / "experiments/published_networks.json").read_text()
+    mechanisms = json.loads(text)["bures_larrosa"]["mechanisms"]
+    outcomes: Counter[str] = Counter()
+    for seed in seeds:
+        truth = f"M{seed * 7 % 20 + 1}"
+        table, starts = catalytic_runs(truth, mechanisms[truth], np.random.default_rng(seed))
+        _, report, spent = timed(table, experiment="run", initial=starts, candidates=mechanisms)
+        deltas = {each["name"]: each["delta"] for each in report["ranking"]}
+        tied = [name for name, delta in deltas.items() if delta is not None and delta <= MOST_DELTA]
+        outcomes["first" if tied[0] == truth else "tied" if truth in tied else "missed"] += 1
+        print(seed, truth, f"delta {deltas[truth]}, {spent:.0f} s; within 6:", *tied, flush=True)
+    print(dict(outcomes))
+
+
+def catalytic_runs(
+    name: str, reactions: list[str], rng: np.random.Generator
+) -> tuple[pd.DataFrame, dict]:
+    """Four runs of 20 samples with noise of 1% of the substrate, and their starts.
+
+    Constants are drawn until half the substrate reacts and the mechanism's own step matters.
+    """
+    steps = [text.replace("<->", "->") for text in reactions]
+    steps += [" -> ".join(text.split(" <-> ")[::-1]) for text in reactions if "<->" in text]
+    loadings = [rng.uniform(0.01, 0.02), rng.uniform(0.045, 0.055), rng.uniform(0.09, 0.1)]
+    share = rng.uniform(0.4, 0.8)
+    starts = [{"S": 1.0, "P": 0.0, "cat": cat, "I": INHIBITOR} for cat in loadings]
+    starts.append(starts[1] | {"S": share, "P": 1 - share})
+    species, conversion, low, high = SPECIAL.get(name, (["dead"], 0.5, 0.1, 0.5))
+    times = np.geomspace(1e-4, 1e8, 150)
+    while True:
+        scheme = dict(zip(steps, 10 ** rng.uniform(-5, 5, len(steps)), strict=True))
+        with warnings.catch_warnings(action="ignore"):
+            run = simulated(scheme, starts[1], times, tolerance=1e-5)
+        if len(run) < len(times) or not run.P.max() > 0.55:
+            continue
+        there = run[conversion < run.P].iloc[0]
+        atoms = [2 if each in ("cat2", "dead") and name in DIMERISING else 1 for each in species]
+        if species and not low < there[species] @ atoms / loadings[1] < high:
+            continue
+        end = run.t[0.9 * run.P.max() < run.P].iloc[0]
+        runs = [simulated(scheme, start, np.linspace(0, end, 21)[1:]) for start in starts]
+        table = runs_of(runs)[["run", "t", "S", "P"]]
+        table[["S", "P"]] += rng.normal(0, 0.01, (len(table), 2))
+        known = pd.DataFrame(starts).assign(run=range(1, 5), t=0.0)
+        return table, {column: known[column].to_numpy() for column in known}
+
+
 def measured(folder: Path) -> None:
     """Each accepted scheme beside the pick, with both fitted under the same keywords."""
     for file, accepted in ACCEPTED.items():
@@ -166,9 +225,7 @@ def measured(folder: Path) -> None:
         for label, each in (("pick", result), ("accepted", known)):
             own = each.to_dict()
             quality = f"RSS {each.rss:.4g}, -2 log L {each.quality.misfit:.1f}, {each.noise} noise"
-            print(
-                f"  {label}: {len(own['reactions'])} steps, {quality}: {each!r}".replace("\n", ";")
-            )
+            print(f"  {label}: {len(own['reactions'])} steps, {quality}: {written(own)}")
 
 
 def permanganate(folder: Path) -> None:
@@ -203,6 +260,8 @@ def main() -> None:
             drawn(seeds, arguments.hidden)
         case "published":
             published(arguments.folder, seeds)
+        case "catalytic":
+            catalytic(arguments.folder, seeds)
         case "measured":
             measured(arguments.folder)
         case "permanganate":

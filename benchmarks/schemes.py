@@ -30,6 +30,7 @@ def simulated(
     times: Sequence[float],
     dilution: float = 0.0,
     feed: Mapping[str, float] | None = None,
+    tolerance: float = 1e-9,
 ) -> pd.DataFrame:
     """One run from time 0, with a column for the time and for each species."""
     steps = [step_of(text) for text in scheme]
@@ -49,8 +50,8 @@ def simulated(
         return rates @ (made - used) + dilution * (fed - y)
 
     first = np.array([start.get(name, 0.0) for name in names], float)
-    tolerance = 1e-11 * max(first.max(), fed.max())
-    path = solve_ivp(derivative, (0, times[-1]), first, "LSODA", times, rtol=1e-9, atol=tolerance)
+    floor = tolerance * max(first.max(), fed.max()) / 100
+    path = solve_ivp(derivative, (0, times[-1]), first, "LSODA", times, rtol=tolerance, atol=floor)
     return pd.DataFrame({"t": path.t, **dict(zip(names, path.y, strict=True))})
 
 

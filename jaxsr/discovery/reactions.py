@@ -27,7 +27,16 @@ from jaxsr.result.records import Alternatives, Entry, Finding, Rival, Scheme, fr
 from jaxsr.result.result import Result
 from jaxsr.runtime.cores import blas_on_one_thread, on_host
 from jaxsr.search.reactions.driver import NetworkSearch
-from jaxsr.search.reactions.finalists import Finalist, finalists_of, simpler_than
+from jaxsr.search.reactions.finalists import (
+    Finalist,
+    finalists_of,
+    simpler_than,
+    with_a_doubtful_law,
+)
+
+# Among thousands of networks, one will follow so few readings of a species by luck, and a noise of
+# that species' own would reward it without limit. Such data gets the plainest noise that it allows.
+FEW_READINGS = 20
 
 
 class Mechanism(NamedTuple):
@@ -69,32 +78,36 @@ def run(task: Task, guesses: Sequence[Sequence[Reaction]] = ()) -> Result:
     with on_host(), blas_on_one_thread():
         if kinetics.searches:
             return _Selection(task, guesses).result()
-        return _known(task, kinetics.known)
+        candidates = task.candidates(kinetics.known)
+        return _concluded(task, kinetics.known, candidates, _ranked(candidates, task.show))
 
 
-def _known(task: Task, reactions: Sequence[Reaction], empty: Sequence[str] = ()) -> Result:
-    """One scheme. If a rate has an unknown function, its rivals differ in that."""
-    candidates = task.candidates(reactions, empty)
+def _ranked(candidates: Candidates, show: Show) -> list[Candidate]:
+    """The global fit of one scheme, or if a rate has an unknown function the best laws for that."""
     if candidates.table.template.functions:
         from jaxsr.discovery.process_search import search
 
-        ranking = search(candidates, task.show)
-    else:
-        task.show(lambda: "fitting from many starts")
-        ranking = [candidates.known(None)]
+        return search(candidates, show)
+    show(lambda: "fitting from many starts")
+    return [candidates.known(None)]
+
+
+def _concluded(
+    task: Task, reactions: Sequence[Reaction], candidates: Candidates, ranking: list[Candidate]
+) -> Result:
+    """The result of one scheme, whose rivals differ in its unknown functions."""
     result = process.concluded(candidates, ranking, task.show)
 
     def scheme(formula: Formula) -> Scheme:
-        constants = formula.constants
-        fitted = next(
-            c for c in ranking if np.array_equal(c.equations.formula.constants, constants)
+        own = (
+            c for c in ranking if np.array_equal(c.equations.formula.constants, formula.constants)
         )
-        return scheme_of(task.kinetics, reactions, fitted)
+        return scheme_of(task.kinetics, reactions, next(own))
 
-    own = scheme(result.law.formula)
-    front = [e._replace(scheme=scheme(e.formula)) for e in result.front]
+    front = [entry._replace(scheme=scheme(entry.formula)) for entry in result.front]
     rivals = [rival._replace(scheme=scheme(rival.formula)) for rival in result.rivals]
-    return result.revised(result.law._replace(scheme=own), Alternatives(front, rivals))
+    law = result.law._replace(scheme=scheme(result.law.formula))
+    return result.revised(law, Alternatives(front, rivals))
 
 
 class _Selection:
@@ -104,7 +117,9 @@ class _Selection:
         self.task = task
         options = task.options
         base = task.candidates(task.kinetics.known)
-        self.likelihood = replace(base.likelihood, known_law=False)
+        dataset = base.table.dataset
+        scarce = dataset.observations.count < FEW_READINGS * dataset.observables
+        self.likelihood = replace(base.likelihood, known_law=scarce, pooled=scarce)
         self.translation = translation = Translation(task.kinetics, base.table)
         self.search = NetworkSearch(
             translation.reactor.sampled(options.seed),
@@ -134,9 +149,8 @@ class _Selection:
             self.reference = None
             winner = self._fitted(finalist) or winner
 
-        if any(task.kinetics.has_function(reaction) for reaction in task.kinetics.known):
-            reactions, _ = self.translation.reactions(finalist.steps)
-            return self._with_account(_known(task, reactions, self.empty))
+        if discovered := self._with_laws_discovered(winner, finalist):
+            return self._with_account(discovered)
         result = process.concluded(winner.candidates, [winner.fitted], task.show)
         law = result.law._replace(scheme=scheme_of(task.kinetics, winner.reactions, winner.fitted))
         best = fits[0][0].fitted.score
@@ -149,6 +163,35 @@ class _Selection:
         ]
         front = front_of(self._entry(winner), 0.0, entries)
         return self._with_account(result.revised(law=law, alternatives=Alternatives(front, rivals)))
+
+    def _with_laws_discovered(self, winner: Mechanism, finalist: Finalist) -> Result | None:
+        """A search for the laws that the user left open, or for one that networks only mimic."""
+        task = self.task
+        kinetics = task.kinetics
+        if any(map(kinetics.has_function, kinetics.known)):
+            reactions, _ = self.translation.reactions(finalist.steps)
+            candidates = task.candidates(reactions, self.empty)
+            return _concluded(task, reactions, candidates, _ranked(candidates, task.show))
+
+        steps = with_a_doubtful_law(self.search)
+        if steps is None or self.search.stopped != "converged":
+            return None
+        reactions = [kinetics.with_open_law(each) for each in self.translation.reactions(steps)[0]]
+        candidates = task.candidates(reactions, self.empty)
+        if not candidates.table.template.functions:
+            return None
+        try:
+            ranking = _ranked(candidates, task.show)
+        except SimulationError:
+            return None
+        solution, errors, _ = ranking[0].estimate
+        misfit = self.likelihood.misfit(candidates.table.dataset, solution.predicted, errors)
+        prices = self.search.main.prices
+        price = prices.of_network({step.plain for step in steps}) + prices.prior.modifier
+        price += ranking[0].cost - prices.constant  # the law's own cost has its rate constant
+        if misfit / self.search.main.discount + price >= winner.fitted.score:
+            return None
+        return _concluded(task, reactions, candidates, ranking)
 
     def _fitted(self, finalist: Finalist) -> Mechanism | None:
         """The local fit from the search's constants; None if it cannot be integrated from those.
@@ -196,7 +239,7 @@ class _Selection:
             bodies=[],
             estimate=estimate,
             cost=finalist.price,
-            misfit=misfit,
+            misfit=misfit / self.search.main.discount,
             others=optima,
             starts=finalist.starts,
             agreed=finalist.agreed,
@@ -230,7 +273,7 @@ class _Selection:
     def _empty(self) -> list[str]:
         """The species whose start was to be fitted, but seems to be zero in every run."""
         reactor = self.translation.reactor
-        absent = self.search.absent
+        absent = self.search.weighing.absent
         if absent.shape != reactor.starts.shape:
             return []
         empty = np.min(absent | (reactor.starts == 0), axis=0)
@@ -249,7 +292,7 @@ class _Selection:
             rows = len(np.unique(search.reactor.dataset.observations.row))
             source = source._replace(rows_searched=rows)
         law = result.law
-        if search.misfits and not law.functions:
+        if search.weighing.misfits and not law.functions:
             message = (
                 "The residuals follow one another, so this mechanism is not the whole story; "
                 "more hidden species, or known steps with rates of their own, may help."

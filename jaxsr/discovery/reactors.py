@@ -8,7 +8,7 @@ import numpy as np
 from jaxsr.data.reactor import Reactor
 from jaxsr.errors import InputError
 from jaxsr.expressions.postfix import Formula
-from jaxsr.expressions.reactions import MOST_MOLECULES, Modifier, Side, Step, side
+from jaxsr.expressions.reactions import MOST_MOLECULES, Modifier, Side, Step, hidden_in, side
 from jaxsr.io.formulas import FormulaReader, expression_of
 from jaxsr.io.kinetics import GAS_CONSTANT, Kinetics
 from jaxsr.io.processes import ProcessTable
@@ -72,6 +72,10 @@ class Translation:
 
     def reactions(self, steps: Steps) -> tuple[list[Reaction], dict[str, float]]:
         """The known reactions and then the new ones, with the values of their constants by name."""
+        order = self._in_order([step for step in steps if not self.rules.is_known(step)])
+        met = dict.fromkeys(each for step in order for each in hidden_in([step], self.rules.named))
+        names = {old: new for new, old in enumerate(met, self.rules.named)}
+        steps = {step.renamed(names): constants for step, constants in steps.items()}
         found = {step.plain: step for step in steps if self.rules.is_known(step)}
         reactions = {found[step]: known for step, known in self.known.items()}
         count = self.kinetics.labels

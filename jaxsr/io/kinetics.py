@@ -123,11 +123,7 @@ class Kinetics:
 
     def names(self, label: str) -> Names:
         """Those for a step's constants, which are none that the user's formulas have."""
-
-        def free(name: str) -> str:
-            return name if name.casefold() not in self._taken else free(f"{name}_")
-
-        return Names(free(f"k{label}"), free(f"E{label}"), free(f"K{label}s"), free(f"n{label}"))
+        return Names(*map(self._free, (f"k{label}", f"E{label}", f"K{label}s", f"n{label}")))
 
     def rate(self, reaction: Reaction) -> str:
         """The user's formula, or mass action with its constant at the reference temperature."""
@@ -152,6 +148,18 @@ class Kinetics:
     def has_function(self, reaction: Reaction) -> bool:
         """Whether its rate has a part to discover."""
         return bool(reaction.rate) and bool(self._read(self.rate(reaction)).functions)
+
+    def with_open_law(self, reaction: Reaction) -> Reaction:
+        """If it has a modifier, with an unknown function of the species in its rate instead."""
+        if reaction.modifier is None or reaction.rate is not None:
+            return reaction
+        species = dict.fromkeys([*reaction.reactants, reaction.modifier[1], *self._heating])
+        arguments = ", ".join(self.symbols[name] for name in species)
+        function = self._free(f"r{reaction.label}")
+        return reaction._replace(rate=f"{function}({arguments})", modifier=None)
+
+    def _free(self, name: str) -> str:
+        return name if name.casefold() not in self._taken else self._free(f"{name}_")
 
     def _read(self, text: str) -> FormulaReader:
         reader = FormulaReader(list(self.symbols.values()))

@@ -95,6 +95,7 @@ class Likelihood:
     absolute: bool = False  # Laplace errors, whose fit minimises absolute residuals
     known_law: bool = False
     relative: bool = False  # whether given deviations are known only up to a common factor
+    pooled: bool = False  # whether all observables must have one noise
 
     @property
     def sets_outliers_aside(self) -> bool:
@@ -169,7 +170,7 @@ class Likelihood:
         prices = KNOWN_LAW_PRICES if self.known_law else SEARCH_PRICES
         prices = prices._replace(share=prices.share + max(np.log(len(telling) / FEW), 0))
         others = alternatives(sample, prices, self.family == "proportional")
-        best = min(others, key=lambda choice: choice.score)
+        best = min(others[:1] if self.pooled else others, key=lambda choice: choice.score)
         if plain is None and self.family == "chosen" and one_level(sample).score <= best.score:
             return constant
         return best

@@ -87,7 +87,7 @@ class Lanes(NamedTuple):
     starts: Float[HostOrTraced, "species lanes"]  # the fitted ones, of the run that the call covers
 
 
-class State(NamedTuple):
+class Mixture(NamedTuple):
     amounts: Float[HostOrTraced, "species lanes"]
     velocity: Float[HostOrTraced, "species lanes"]  # over the last step, to extrapolate by
     sensitivities: Float[HostOrTraced, "columns species lanes"]
@@ -100,7 +100,7 @@ class History(NamedTuple):
     design: Float[HostOrTraced, "nodes columns+1 species lanes"]  # as in `_design`
 
 
-serialisable(State, History)
+serialisable(Mixture, History)
 
 
 @wide_vectors
@@ -112,7 +112,7 @@ def gram(lanes: Lanes, intervals: Intervals, extent: Extent) -> Array:
             return _accumulate(total, design, extent.columns + 1)
 
         nothing = jnp.zeros_like(lanes.starts)
-        state = State(nothing, nothing, jnp.zeros_like(lanes.columns.change))
+        state = Mixture(nothing, nothing, jnp.zeros_like(lanes.columns.change))
         size = len(state.sensitivities) + 1
         total = jnp.zeros((size, size, LANES), nothing.dtype)
         return _walk(lanes, intervals, extent, state, record, total)[1]
@@ -122,13 +122,13 @@ def gram(lanes: Lanes, intervals: Intervals, extent: Extent) -> Array:
 
 @wide_vectors
 def history(
-    lanes: Lanes, intervals: Intervals, extent: Extent, state: State
-) -> tuple[State, History]:
+    lanes: Lanes, intervals: Intervals, extent: Extent, state: Mixture
+) -> tuple[Mixture, History]:
     """The fit at up to `STRETCH` nodes, and the state from which the next stretch goes on."""
 
     def run(
-        lanes: Lanes, intervals: Intervals, extent: Extent, state: State
-    ) -> tuple[State, History]:
+        lanes: Lanes, intervals: Intervals, extent: Extent, state: Mixture
+    ) -> tuple[Mixture, History]:
         def record(kept: History, node: Array, amounts: Array, design: Array) -> History:
             return put(kept, node - extent.first_node, History(amounts, design))
 
@@ -146,21 +146,21 @@ def _walk(
     lanes: Lanes,
     intervals: Intervals,
     extent: Extent,
-    state: State,
+    state: Mixture,
     record: Callable[[Kept, Array, Array, Array], Kept],
     kept: Kept,
-) -> tuple[State, Kept]:
+) -> tuple[Mixture, Kept]:
     """At each node: start a run if one starts there, observe, dose, and advance to the next."""
     columns = lanes.columns
 
-    def restart(interval: Intervals, state: State) -> State:
-        return State(
+    def restart(interval: Intervals, state: Mixture) -> Mixture:
+        return Mixture(
             amounts=interval.start[:, None] + lanes.starts,
             velocity=jnp.zeros_like(state.velocity),
             sensitivities=jnp.where((columns.kind == START)[:, None], columns.change, 0),
         )
 
-    def visit(node: Array, carry: tuple[State, Array, Kept]) -> tuple[State, Array, Kept]:
+    def visit(node: Array, carry: tuple[Mixture, Array, Kept]) -> tuple[Mixture, Array, Kept]:
         state, design, kept = carry
         interval = take(intervals, node)
         # A loop of one turn or none is a branch that leaves the state where it is in memory.
@@ -179,7 +179,7 @@ def _walk(
 
 
 def _design(
-    lanes: Lanes, interval: Intervals, extent: Extent, state: State, design: Array
+    lanes: Lanes, interval: Intervals, extent: Extent, state: Mixture, design: Array
 ) -> Array:
     """For each observable the weighted residual, and then its derivative by each column."""
     weight = interval.weight[:, None]
@@ -222,7 +222,9 @@ class _Rate(NamedTuple):
     by_constant: Array  # and that of the rate's logarithm by the column's constant
 
 
-def _step(columns: Columns, interval: Intervals, extent: Extent, k: Array, state: State) -> State:
+def _step(
+    columns: Columns, interval: Intervals, extent: Extent, k: Array, state: Mixture
+) -> Mixture:
     """The k-th step of an interval."""
     dtype = state.amounts.dtype
     even = (k + jnp.arange(2)).astype(dtype) / interval.steps.astype(dtype)
@@ -275,7 +277,7 @@ def _step(columns: Columns, interval: Intervals, extent: Extent, k: Array, state
 
     moved = solved(0.0, derivative + _combine(jacobian, state.amounts - midpoint))
     sensitivities = lax.fori_loop(0, extent.columns, advance, state.sensitivities)
-    return State(state.amounts + moved, moved / size, sensitivities)
+    return Mixture(state.amounts + moved, moved / size, sensitivities)
 
 
 def _rate(column: Columns, amounts: Array, warmth: Array) -> _Rate:

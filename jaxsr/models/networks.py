@@ -15,7 +15,7 @@ from jaxsr.data.reactor import MOST_NODES, Reactor
 from jaxsr.expressions.reactions import MOST_SPECIES, Side, Step, net_change
 from jaxsr.models import mass_action
 from jaxsr.models.likelihood import LeastSquares
-from jaxsr.models.mass_action import LANES, STRETCH, Columns, Extent, Intervals, Lanes, State
+from jaxsr.models.mass_action import LANES, STRETCH, Columns, Extent, Intervals, Lanes, Mixture
 from jaxsr.runtime.compiled import stage
 from jaxsr.runtime.cores import host
 
@@ -130,6 +130,7 @@ class NetworkModel:
         self, reactor: Reactor, species: int, problem: LeastSquares, fineness: int = 1
     ) -> None:
         self.reactor = reactor
+        self.fineness = fineness
         self.species = max(species, len(reactor.readout))
         self.heated = reactor.scales.warmth > 0
         self.fitted_species = np.flatnonzero(np.isnan(reactor.starts).any(axis=0))
@@ -158,6 +159,12 @@ class NetworkModel:
                 starts[run, place] = np.append(own[np.isfinite(own)], 1.0)[0]
         offsets = self.fitted_coefficients[:, 1] == reactor.species
         return Network({}, starts.clip(0) * self.fitted_starts, np.where(offsets, 0.0, 0.5))
+
+    def adopted(self, network: Network, other: "NetworkModel") -> Network:
+        """A network of another model, which may fit other starts. Those that it held are 0."""
+        starts = np.zeros(other.reactor.starts.shape)
+        starts[:, other.fitted_species] = network.starts
+        return network._replace(starts=starts[:, self.fitted_species] * self.fitted_starts)
 
     def grams(self, batch: Batch, chosen: np.ndarray) -> np.ndarray:
         """For each chosen network and stretch, the Gram matrix of the residuals and columns."""
@@ -230,7 +237,7 @@ class NetworkModel:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The amounts (nodes, species, lanes) and the design (readings, 1 + width, lanes)."""
         nothing = np.zeros((self.species, LANES), np.float32)
-        state = State(nothing, nothing, np.zeros_like(lanes.columns.change))
+        state = Mixture(nothing, nothing, np.zeros_like(lanes.columns.change))
         amounts = []
         designs = []
         for stretch, (start, end) in enumerate(self.stretches):

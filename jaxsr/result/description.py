@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxsr.expressions.operators import CONSTANT
 from jaxsr.expressions.printing import python
 from jaxsr.result.findings import findings_of
 from jaxsr.result.records import Dynamics, Entry, Law, Record, Rival, Source, equations, source_of
@@ -79,7 +80,12 @@ def describe_constants(law: Law) -> dict[str, dict[str, Any]]:
             constants[name]["profiled"] = True
         if law.units is not None:
             constants[name]["unit"] = law.units[k]
-    return constants
+    if law.scheme is None:
+        return constants
+    # A mechanism's are listed step by step.
+    tree = law.scheme.rates.tree
+    by_step = [law.names[place] for place in tree.arg[tree.op == CONSTANT]]
+    return {name: constants[name] for name in (*by_step, *law.names)}
 
 
 def describe_noise(record: Record) -> dict[str, dict[str, float | None]]:

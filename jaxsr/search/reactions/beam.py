@@ -45,10 +45,13 @@ class Beam:
         rules: Rules,
         random: np.random.Generator,
         least_variance: float = 0.0,
+        discount: float = 1.0,
     ) -> None:
         self.model = model
         self.rules = rules
         self.random = random
+        self.discount = discount
+        self.evidence = model.count / discount  # how many independent readings they are worth
         self.floor = least_variance * model.count + 1e-30
         others = int(model.fitted_starts.sum()) + len(model.fitted_coefficients)
         self.prices = Prices(rules, model.count, model.heated, others)
@@ -68,7 +71,7 @@ class Beam:
 
     def add(self, proposals: Iterable[tuple[Network, float]], again: bool = False) -> None:
         """Fit networks, each with the score beyond which it is of no interest."""
-        readings = self.model.count
+        readings = self.evidence
         networks = []
         prices = []
         bars = []
@@ -120,7 +123,7 @@ class Beam:
             edits = Neighbourhood(
                 self.model, self.rules, self.prices, parent.network, linear, share, self.random
             )
-            bar = parent.score + self.model.count * log(TOLERATED) + 2 * self.prices.constant
+            bar = parent.score + self.evidence * log(TOLERATED) + 2 * self.prices.constant
             proposals += [(parent.network._replace(steps=steps), bar) for steps in edits.children()]
         self.add(proposals)
         return True
@@ -135,7 +138,7 @@ class Beam:
 
         def priority(size: tuple[int, int], leading: bool) -> float:
             handicap = PART_HANDICAP * sum(size) + VISIT_HANDICAP * self._visits[size]
-            return waiting[size][-1].score / self.model.count + (0 if leading else handicap)
+            return waiting[size][-1].score / self.evidence + (0 if leading else handicap)
 
         parents: list[Entry] = []
         while waiting and len(parents) < PARENTS:

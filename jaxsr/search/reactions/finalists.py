@@ -13,6 +13,7 @@ from jaxsr.search.reactions.driver import NetworkSearch
 MOST_FINALISTS = 8
 NEAR = 9.0  # in score: the exact fit may bring such a network among the rivals
 MOST_SIMPLER = 3  # networks of fewer steps that are fitted for the front
+PATCH = 0.7  # the logarithm of the factor on chi-squared that a step may gain by patching a law
 RESTARTS = 20  # of each finalist, from constants that are shuffled and scattered
 SCATTER = 1.5  # of their logarithms
 SAME, ALIKE = 0.5, 6.0  # differences in misfit within which two optima are one, and fit alike
@@ -50,6 +51,27 @@ def simpler_than(search: NetworkSearch, finalist: Finalist) -> list[Finalist]:
     return [Finalist(steps, beam.prices.of_network(steps)) for steps in networks]
 
 
+def with_a_doubtful_law(search: NetworkSearch) -> Steps | None:
+    """The best network whose one law may be beyond the search's own, if there is reason to look.
+
+    The signs are a misfit that a modifier has only eased, or a modifier that has hidden species or
+    other modifiers to help it.
+    """
+
+    def modifiers(entry: Entry) -> int:
+        return sum(step.modifier is not None for step in entry.network.steps)
+
+    best = search.main.best
+    if not modifiers(best) or not (search.weighing.misfits or modifiers(best) + best.size[1] > 1):
+        return None
+    plain = [e for e in search.main.ranked() if modifiers(e) == 1 and not e.size[1]]
+    # Steps that only patch the law would keep the right one from being found.
+    fewest = min(
+        plain, key=lambda e: e.score / search.main.evidence + PATCH * e.size[0], default=None
+    )
+    return fewest.network.steps if fewest else None
+
+
 def _adds_nothing(steps: Steps, better: Steps, named: int) -> bool:
     plain = {step.plain for step in steps}
     return {*better} <= {*steps, *plain} or equivalent(steps, better, named)
@@ -70,7 +92,7 @@ def _restarted(beam: Beam, entries: list[Entry]) -> list[Finalist]:
         for turn in range(RESTARTS)
     ]
     chi_squared, _, batch = fit(beam.model, starts, thorough=True)
-    misfits = beam.model.count * np.log(np.maximum(chi_squared, beam.floor)).reshape(-1, RESTARTS)
+    misfits = beam.evidence * np.log(np.maximum(chi_squared, beam.floor)).reshape(-1, RESTARTS)
     finalists = []
     for place, own in enumerate(misfits):
         optima: list[Steps] = []

@@ -92,6 +92,7 @@ class Regression:
         allowed = pool.elementary & (rules.catalysis | ~pool.catalysed)
         if rules.composition is not None:
             allowed &= rules.composition.may_balance(pool.counts)
+        allowed &= rules.encounters | (pool.counts.sum(axis=1, keepdims=True) < 2)
         for species in rules.fixed:
             allowed &= pool.counts[:, species] == pool.counts[:, [species]]
         allowed &= (rules.balance >= Balance.CREATES) | ~pool.creating

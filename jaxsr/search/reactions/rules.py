@@ -22,6 +22,7 @@ class Rules:
     balance: Balance = Balance.CREATES
     catalysis: bool = True
     modifiers: bool = True
+    encounters: bool = True  # whether a step may have more than one reactant
 
     def balanced(self, steps: frozenset[Step]) -> bool:
         if self.composition is not None:
@@ -57,6 +58,7 @@ class Rules:
         if self.fixed and net_change(step)[list(self.fixed)].any():
             return False
         plain_enough = self.catalysis or not _catalysed(step)
+        plain_enough &= self.encounters or len(step.reactants) < 2
         return (plain_enough and is_elementary(step)) or self.is_known(step)
 
     def _all_run(self, steps: Iterable[Step]) -> bool:
