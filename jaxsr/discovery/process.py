@@ -1,11 +1,9 @@
 """From an experiment as it was run to a result: fit its process or search in it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.special import stdtrit
 
 from jaxsr.certify.certificate import Certificate
 from jaxsr.discovery.conclusion import Equations, Finalist, Fitted, conclude
@@ -13,9 +11,7 @@ from jaxsr.discovery.process_candidates import Candidate, Candidates
 from jaxsr.discovery.process_records import result_of
 from jaxsr.fit.global_search import THOROUGH, Thoroughness
 from jaxsr.inference.noise_doubt import with_estimated_weights
-from jaxsr.inference.uncertainty import LEVEL, Uncertainty
 from jaxsr.io.processes import ProcessTable
-from jaxsr.models.parameters import Parameters
 from jaxsr.options import Bounds, Options
 from jaxsr.progress import Show
 from jaxsr.result.result import Result
@@ -54,13 +50,8 @@ def concluded(candidates: Candidates, ranking: Sequence[Candidate], show: Show) 
     fitted, law, quality, alternatives = conclude(
         selected, table.observables, symbols, unproved, show
     )
-    winner = ranking[0]
-    law = law._replace(
-        uncertainty=_for_few_labels(law.uncertainty, winner.fit.parameters),
-        certificate=_certificate(winner),
-    )
-    local = fitted.local and replace(fitted.local, uncertainty=law.uncertainty)
-    return result_of(table, ranking, law, quality, alternatives(), local)
+    law = law._replace(certificate=_certificate(ranking[0]))
+    return result_of(table, ranking, law, quality, alternatives(), fitted.local)
 
 
 class SelectedProcess:
@@ -100,6 +91,7 @@ class SelectedProcess:
             near=np.reshape(
                 [point[:reported] for point in winner.others], (len(winner.others), reported)
             ),
+            parameters=winner.fit.parameters,
             penalty=float(solution.point**2 @ solution.precision),
             spent=lambda: machine.executed > budget,
         )
@@ -133,14 +125,3 @@ def _certificate(winner: Candidate) -> Certificate:
         "this optimum independently, and none a better one"
     )
     return Certificate("skipped", reason, starts=winner.starts, agreed=winner.agreed)
-
-
-def _for_few_labels(uncertainty: Uncertainty, parameters: Parameters) -> Uncertainty:
-    """A random constant's error rests on its scatter, which only its labels tell of."""
-    margin = uncertainty.margin.copy()
-    for entry, place in enumerate(parameters.constant[: parameters.reported]):
-        scope = parameters.each[place].scope
-        if scope and scope.kind == "random":
-            quantile = stdtrit(len(scope.labels) - 1, (1 + LEVEL) / 2)
-            margin[entry] = max(margin[entry], quantile * uncertainty.std[entry])
-    return uncertainty._replace(margin=margin)

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxsr.data.observations import MEASURED
 from jaxsr.discovery.process_candidates import Candidate
+from jaxsr.discovery.scatters import scatters_of
 from jaxsr.expressions.operators import CONSTANT
 from jaxsr.expressions.postfix import Formula, of_trees
 from jaxsr.inference.local_fit import LocalFit
@@ -16,7 +17,6 @@ from jaxsr.result.records import (
     Dynamics,
     Law,
     Quality,
-    Scatter,
     Setup,
     Source,
     Validation,
@@ -55,7 +55,7 @@ def result_of(
         formula=rates(law.formula),
         units=_units(table, winner),
         varied={names[place]: table.scopes[place].column for place in winner.varied},
-        random=_scatters(winner),
+        random=scatters_of(winner.fit.model(), winner.estimate, law.uncertainty),
     )
     # A size counts what the law's does, and whatever another has more in its observables.
     front = [
@@ -154,21 +154,6 @@ def _dynamics(
             ends=(float(ends.min()), float(ends.max())),
         ),
     )
-
-
-def _scatters(winner: Candidate) -> dict[str, Scatter]:
-    parameters = winner.fit.parameters
-    scatters = {}
-    for term in parameters.terms:
-        name, _, _, relative, typical, scope = parameters.each[term.constant]
-        if term.deviation and scope:
-            unit = 1 if relative else typical
-            deviations = dict(
-                zip(scope.labels, (unit * winner.point[term.entries]).tolist(), strict=True)
-            )
-            std = float(unit * winner.estimate.solution.scatter[term.constant])
-            scatters[name] = Scatter(scope.column, std, relative, deviations)
-    return scatters
 
 
 def _units(table: ProcessTable, winner: Candidate) -> list[str | None] | None:

@@ -26,6 +26,7 @@ from jaxsr.models.simulator import EXACT, FINE, ROUGH, Accuracy, Simulator
 WORK = 1.2e9  # instructions of the machine for one global search, which take about 20 s
 SEARCH_RUNS = 24  # that the global search sees, besides one for each label of a varied constant
 SEARCH_NODES = 400
+MOST_SCATTERED = 3  # optima that are compared with their random deviations
 POINTS_ALONG = 6  # at least, inside a run that is seen only at its end
 POOLED = 1e8  # the precision, as a share of the targets' squares, that holds deviations at zero
 REWEIGHTED = 0.5  # a change in the weights after which the global search is repeated
@@ -198,17 +199,15 @@ class ProcessFit:
         if not ranked:
             return None
         found = self.model().estimate(self.model().at(ranked[0].point))
+        pooled = found.solution.point * ~self.parameters.deviation
         if problem.distance(found.problem._replace(targets=problem.targets)) > REWEIGHTED:
-            pooled = found.solution.point * ~self.parameters.deviation
             points = np.vstack([pooled, optima.trials.points])
             optima = self.search(found.problem, rng, thoroughness, points, out_of_time, WORK / 2)
+        points = np.vstack([pooled, optima.trials.points])
+        ranked = self._refined(points, found.problem) or ranked
         if self.parameters.deviation.any():
-            start = found.solution
-        else:
-            points = np.vstack([found.solution.point, optima.trials.points])
-            ranked = self._refined(points, found.problem) or ranked
-            start = self.model().at(ranked[0].point)
-        found = self.finished(start, found.errors.outliers)
+            ranked = self._scattered(ranked, found.problem)
+        found = self.finished(self.model().at(ranked[0].point), found.errors.outliers)
         others = [other.point for other in ranked[1:] if other.delta < ALIKE]
         return GlobalFit(found, others, optima.starts, optima.agreed)
 
@@ -242,9 +241,8 @@ class ProcessFit:
             each = max(count // len(runs) // 2, POINTS_ALONG)
             design = joined([design.finely(run, began[run], each)[0] for run in runs])
         simulator = Simulator(self.process, design, (), "states")
-        states = simulator(self.parameters.values(point[None])[:, runs], self.sizes, FINE)[
-            0, :, :, 0
-        ]
+        constants = self.parameters.values(point[None])[:, runs]
+        states = simulator(constants, self.sizes, FINE)[0, :, :, 0]
         return np.hstack([states, design.inputs[:, :, 0]])[np.isfinite(states).all(axis=1)].T
 
     def starts(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -278,6 +276,14 @@ class ProcessFit:
         misfits = np.log(trials.loss + NEARLY_EXACT * descent.floor + 1e-300)
         deltas = np.count_nonzero(problem.weights) * (misfits - misfits[0])
         return list(map(Optimum, trials.points, deltas.tolist()))
+
+    def _scattered(self, pooled: list[Optimum], problem: LeastSquares) -> list[Optimum]:
+        """Optima that tie while the deviations are held may differ widely once those are free."""
+        model = self.model()
+        solutions = [model.solve(model.at(each.point), problem) for each in pooled[:MOST_SCATTERED]]
+        marginals = np.array([model.marginal(solution, problem) for solution in solutions])
+        deltas = marginals - marginals.min()
+        return [Optimum(solutions[k].point, deltas[k]) for k in np.argsort(deltas, kind="stable")]
 
     def _pooled(self, problem: LeastSquares) -> np.ndarray:
         size = np.sum((problem.weights * problem.targets) ** 2)

@@ -103,6 +103,15 @@ class SideBySide:
             start = self._with_scatter(start, LeastSquares(targets, weights * factors))
         return start._replace(leverage=np.full(len(targets), start.leverage.mean()))
 
+    def marginal(self, solution: Solved, problem: LeastSquares) -> float:
+        """Roughly -2 log likelihood with the deviations integrated out, at any level of noise."""
+        descent = self.descent(problem, solution.precision)
+        trials = descent.at(solution.point[None])
+        variances = self.arrow.variances(trials.normal, solution.precision[None])[0]
+        unexplained = (solution.precision * variances)[self.arrow.parameters.deviation]
+        misfit = np.count_nonzero(problem.weights) * np.log(trials.loss[0] + descent.floor)
+        return float(misfit - np.sum(np.log(unexplained + 1e-300)))
+
     def refit(
         self, solution: Solved, constants: np.ndarray, bounds: np.ndarray, problem: LeastSquares
     ) -> Refitted:

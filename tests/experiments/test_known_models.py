@@ -247,6 +247,21 @@ def test_random_constants_are_the_restricted_likelihoods_of_a_linear_model():
     assert result.to_dict()["random"]["a"]["std"] == pytest.approx(np.exp(logs[0]), rel=0.02)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_scatter_tells_two_rates_apart_that_one_curve_cannot(seed):
+    rng = np.random.default_rng(seed)
+    table = runs(np.array([0.3, 0.7, 1.5, 3, 6, 10, 16]), own=0.2 * np.exp(rng.normal(0, 0.3, 8)))
+    own = table.pop("own")
+    table["y"] = chain(table.t, 1, 1.2, own)[1] / 2 + rng.normal(0, 0.003, 56)
+    keywords = {"observe": {"y": "C/V"}, "initial": {"t": 0, "gut": 1, "C": 0}, "seed": seed}
+    result = jaxsr.discover_ode(
+        table, "t", experiment="run", formula=ORAL, random={"ke": "run"}, **keywords
+    )
+    assert result.constants == pytest.approx(
+        {"ka": 1.2, "ke": np.exp(np.log(own).mean()), "V": 2}, rel=0.03
+    )
+
+
 @pytest.fixture(scope="module")
 def everything():
     """Lots that differ, runs that scatter, a lag, doses and a signal, in one fit."""
