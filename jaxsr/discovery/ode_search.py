@@ -21,13 +21,14 @@ from jaxsr.discovery.system_selection import (
     System,
     SystemSelection,
     key_of,
+    whole,
 )
 from jaxsr.errors import InputError
 from jaxsr.fit.estimate import Estimate, estimate
 from jaxsr.fit.shooting import Shooting
-from jaxsr.fit.trajectory import Path, Trajectories
+from jaxsr.fit.trajectory import ITERATIONS, Path, Trajectories
 from jaxsr.models.likelihood import Errors, Likelihood
-from jaxsr.models.outliers import MEDIAN_TO_DEVIATION, may_mask
+from jaxsr.models.outliers import MEDIAN_TO_DEVIATION, may_mask, robust_problem
 from jaxsr.models.smoothing import Smoothed, smooth
 from jaxsr.models.weak_form import WeakForm
 from jaxsr.options import Options
@@ -290,7 +291,8 @@ class SystemSearch:
         fits = [(leader, self._estimate(leader))]
         path, errors, _ = fits[0][1]
         if self._scarce and may_mask(dataset, path, errors):
-            for system in self.selection.ranking[1 : 1 + WITNESSES]:
+            others = self.selection.ranking[1 : 1 + WITNESSES]
+            for system in [*others, *self._robust_refit(leader, path)]:
                 fit = self._estimate(system)
                 if np.any(fit.errors.outliers & ~errors.outliers):
                     fits.append((system, fit))
@@ -301,6 +303,20 @@ class SystemSearch:
 
         system, (path, errors, _) = min(fits, key=score) if len(fits) > 1 else fits[0]
         return errors, FittedSystem.of(system.groups, path.solution)
+
+    def _robust_refit(self, leader: FittedSystem, path: Path) -> list[FittedSystem]:
+        """Known equations fitted anew from their initial constants, with large residuals damped.
+
+        A gross error can drive a constant off to infinity, from where no later fit comes back.
+        """
+        if not all(group.known for group in self.groups):
+            return []
+        groups = [group.candidates[-1] for group in self.groups]
+        formula = whole([group.formula for group in groups], self.order)
+        states = leader.solution.states
+        shooting = Shooting(self.dataset, robust_problem(self.dataset, path.predicted), states)
+        solution = shooting.fit(formula, states, leader.bounds, leader.solution.stiff, ITERATIONS)
+        return [] if solution is None else [FittedSystem.of(groups, solution)]
 
     def _estimate(self, system: FittedSystem) -> Estimate[Path]:
         start = Path.of(self.selection.shooting, system.solution)

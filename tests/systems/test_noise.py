@@ -154,3 +154,11 @@ def test_a_sample_of_long_runs_does_not_lose_a_state_that_is_seldom_measured():
     table = {"t": t, "A": np.exp(-t), "B": np.where(np.arange(20_000) % 4000, np.nan, t)}
     dataset = select_runs(table, "t", None, (), None, None, (), None, None).dataset
     assert np.sum(dataset.sample(1536, 0).observations.observable == 1) == 5
+
+
+def test_a_constant_that_gross_errors_drive_to_infinity_comes_back():
+    case = SETS["held-out"]["haldane"]
+    data = draw(case, 107, errors=True)
+    result = discover(case, data.table, 107, formula=case.equations)
+    assert result.constants == pytest.approx(case.constants, rel=0.4)
+    assert result.to_dict()["outliers"] == sorted(row for _, row in data.bad)
