@@ -55,8 +55,12 @@ class Differences:
         return (ahead - self.values_at(self.point - length * direction)) / 2, length
 
 
-def noise_margin(
-    deviation: np.ndarray, errors: Uncertainty, level: float, absolute: bool
-) -> np.ndarray:
-    """Half the interval of a measurement round its true value. Absolute loss has Laplace errors."""
-    return deviation * (-np.log(1 - level) if absolute else errors.quantile(level))
+def absolute_error_quantile(peakedness: float, errors: Uncertainty, level: float) -> float:
+    """Half the interval of a measurement, in units of the mean absolute error.
+
+    `peakedness` is the residuals' root mean square over their mean size. It places them between
+    normal errors and Laplace's.
+    """
+    normal = np.sqrt(np.pi / 2)
+    quantiles = normal * errors.quantile(level), -np.log(1 - level)
+    return float(np.interp(peakedness, (normal, np.sqrt(2)), quantiles))

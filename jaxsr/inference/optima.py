@@ -24,12 +24,12 @@ def separate_optima(
     Like terms in another order, other signs, and a wave's aliases are disguises. But swapped
     constants matter in a system, where they change the states that were not measured.
     """
-    std = fit.uncertainty.std
-    telling = np.isfinite(std)
+    margin = fit.uncertainty.margin
+    telling = np.isfinite(margin)
     unaliased = telling & ~constants_within(formula, ["sin", "cos"])
 
     def same(many: np.ndarray, one: np.ndarray) -> np.ndarray:
-        near = np.abs(many - one) <= SAME * np.abs(one) + np.where(telling, std, np.inf)
+        near = np.abs(many - one) <= SAME * np.abs(one) + margin
         if swaps_matter:
             return near.all(axis=-1)
         sizes = np.sort(np.abs(many[..., unaliased]))

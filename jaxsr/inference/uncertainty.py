@@ -10,6 +10,9 @@ from jaxsr.models.regression import Fitting
 LEVEL = 0.95
 SLIGHT = 0.1  # of the target's size: a term that stays below this matters little to the fit
 BLIND = 1e-6  # a constant with this much of itself in a direction that the fit cannot see is lost
+# Of probability on each side of the median. A wider one reaches the tails, where the density is
+# lower: at 0.45, the intervals from 12 rows covered 99%.
+WIDEST_WINDOW = 0.28
 
 
 class Uncertainty(NamedTuple):
@@ -165,5 +168,5 @@ def _median_error(residuals: np.ndarray, freedom: int) -> float:
     kept = residuals[np.argsort(np.abs(residuals))[len(residuals) - freedom :]]
     if len(kept) < 2:
         return np.inf
-    width = min(len(kept) ** (-1 / 3), 0.45)
+    width = min(len(kept) ** (-1 / 3), WIDEST_WINDOW)
     return float(np.ptp(np.quantile(kept, [0.5 - width, 0.5 + width])) / (4 * width))

@@ -113,8 +113,13 @@ class _Unknowns:
 def of_noise(record: Record, values: np.ndarray, level: float) -> np.ndarray:
     """Half the interval of measurements round their true values (rows, targets)."""
     quality = record.quality
-    deviations = quality.noise.at(values)
-    return bands.noise_margin(deviations, record.law.uncertainty, level, quality.absolute)
+    errors = record.law.uncertainty
+    factor = errors.quantile(level)
+    if quality.absolute and quality.mae:
+        count = record.source.rows * len(record.measured)
+        peakedness = np.sqrt(quality.rss / count) / quality.mae
+        factor = bands.absolute_error_quantile(peakedness, errors, level)
+    return factor * quality.noise.at(values)
 
 
 def simulated_names(table: Simulated, record: Record) -> list[str]:
