@@ -143,9 +143,10 @@ class LabelFitter:
         misfit = 2 / power * count * np.log(np.sum((weights * misses) ** power))
         price = form.cost
         if scope := self.table.open_scope:
-            price += variation_price(len(scope.labels)) * (len(scopes) - len(self.table.scopes))
+            chosen = scopes.keys() - self.table.scopes.keys()
+            price += sum(variation_price(len(scope.labels)) for _ in chosen)
             price += scarcity_price(len(law.parameters), count) if scopes else 0
-        return Trial(form, law, solution, price, float(np.nan_to_num(misfit + price, nan=np.inf)))
+        return Trial(form, law, solution, price, misfit + price if np.isfinite(misfit) else np.inf)
 
     def searched(self, trial: Trial, seed: int) -> Trial:
         """The trial after a global fit of each label's own constants, as of a peak that moves.

@@ -9,6 +9,7 @@ from jaxsr.models.regression import Fitting
 
 LEVEL = 0.95
 SLIGHT = 0.1  # of the target's size: a term that stays below this matters little to the fit
+LEAST_NOISE = 1e-10  # of the target's size: about what the likelihood takes exact data to have
 BLIND = 1e-6  # a constant with this much of itself in a direction that the fit cannot see is lost
 # Of probability on each side of the median. A wider one reaches the tails, where the density is
 # lower: at 0.45, the intervals from 12 rows covered 99%.
@@ -129,7 +130,9 @@ def from_linear(
         slight = SLIGHT * np.linalg.norm(linear.target) / norms
         moves = axes.T * (free / np.where(norms > 0, norms, 1))[:, None]
         seen &= np.isfinite(level)
-        root = np.nan_to_num(np.where(seen, moves * level / singular, 0))
+        # An exact fit still has a most telling next experiment.
+        least = LEAST_NOISE * np.sqrt(np.mean(linear.target**2))
+        root = np.nan_to_num(np.where(seen, moves * max(level, least) / singular, 0))
     std[~free] = 0
     determined = np.isfinite(std) & (factor * std <= np.maximum(np.abs(constants), slight))
     # Rounding leaves a trace of the other constants in a flat direction.

@@ -145,3 +145,9 @@ def test_a_systems_profile_is_that_of_its_closed_form(decay):
 def test_the_next_run_of_a_known_system_starts_as_high_as_it_may(decay):
     plan = decay[1].next_experiment({"C": (0.5, 4)})
     assert plan.conditions == {"C": 4} and 0 < plan.narrowing["k"] < 1
+
+
+def test_an_exact_fit_has_a_next_experiment_too():
+    x = np.linspace(1, 3, 12)
+    result = jaxsr.discover({"x": x}, 2 * x, formula="a*x + b", certify=False)
+    assert result.next_experiment({"x": (0, 10)}).conditions == {"x": 10}

@@ -168,3 +168,9 @@ def test_the_command_and_the_estimator_take_labels(varied, tmp_path, capsys):
 def test_impossible_labels_get_one_line(keywords, cause):
     with pytest.raises(jaxsr.InputError, match=cause):
         jaxsr.discover(lots(), "v", **keywords)
+
+
+def test_with_one_label_no_constant_differs():
+    table = lots(V=(2, 2, 2)) | {"lot": ["a"] * 36}
+    result = jaxsr.discover(table, "v", formula=MICHAELIS, vary="lot", **PLAIN)
+    assert list(result.constants) == ["V", "K"] and "No constant differs by 'lot'" in str(result)
