@@ -214,7 +214,7 @@ def source_of(table: Selection) -> Source:
 def likelihood_for(table: Selection, options: Options) -> Likelihood:
     known_law = table.template is not None and not table.template.functions
     likelihood = likelihood_of(table.sigma, options.absolute, known_law)
-    return replace(likelihood, relative=table.relative)
+    return replace(likelihood, relative=table.relative, copies=table.copies)
 
 
 def equations_of(table: Selection, bounds: Bounds, found: Formula) -> Equations:

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxsr.data.dataset import Dataset
 from jaxsr.data.observations import Observations
+from jaxsr.data.precision import distinct_rows
 from jaxsr.errors import InputError, unknown
 from jaxsr.expressions.template import Template
 from jaxsr.io.cells import NotNumbers, measurements, numbers, special_cells
@@ -82,6 +83,11 @@ class Selection:
         sigma = self.sigma[chosen] if isinstance(self.sigma, np.ndarray) else self.sigma
         bare = replace(self, rows=None, censored=None, scopes={}, open_scope=None)
         return replace(bare, X=self.X[:, chosen], y=self.y[chosen], sigma=sigma)
+
+    @cached_property
+    def copies(self) -> float:
+        """How often each row occurs, on average."""
+        return len(self.y) / distinct_rows(self.X, self.y)
 
     def with_counter(self, name: str) -> "Selection":
         """The selection with a column that counts rows as its last feature."""

@@ -95,6 +95,9 @@ class Likelihood:
     absolute: bool = False  # Laplace errors, whose fit minimises absolute residuals
     known_law: bool = False
     relative: bool = False  # whether given deviations are known only up to a common factor
+    copies: float = (
+        1.0  # of each observation on average: a row that is repeated exactly counts once
+    )
     pooled: bool = False  # whether all observables must have one noise
 
     @property
@@ -168,7 +171,8 @@ class Likelihood:
             return constant
         sample = _subset(residuals, telling[:: -(-len(telling) // NOISE_SAMPLE)])
         prices = KNOWN_LAW_PRICES if self.known_law else SEARCH_PRICES
-        prices = prices._replace(share=prices.share + max(np.log(len(telling) / FEW), 0))
+        share = prices.share + max(np.log(len(telling) / self.copies / FEW), 0)
+        prices = prices._replace(share=share * self.copies)
         others = alternatives(sample, prices, self.family == "proportional")
         best = min(others[:1] if self.pooled else others, key=lambda choice: choice.score)
         if plain is None and self.family == "chosen" and one_level(sample).score <= best.score:

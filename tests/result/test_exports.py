@@ -17,6 +17,7 @@ from jaxsr.result.records import Alternatives, Entry
 from tests.support import trees, values
 
 X = np.random.default_rng(0).uniform(0.2, 0.9, (4, 4))
+pytestmark = pytest.mark.filterwarnings("ignore::jaxsr.ExtrapolationWarning")
 TABLE = dict(zip(["a", "unused", "b", "c"], X.T, strict=True))
 SPREADSHEET = {"POWER": np.float_power, "LN": np.log} | {
     name.upper(): getattr(np, name) for name in "exp sqrt sin cos tanh asin atan abs".split()

@@ -50,8 +50,8 @@ def test_whole_searches_run_under_jit_scan_and_vmap_as_the_driver_runs_them(x64)
         np.testing.assert_allclose(best(state)[0][0], law, atol=0.01 * law.std())
         seen = []
         Search(Data(X, noisy(law)), Settings(patience=99), 0, None, 600, seen.append).run()
-        assert seen[12].evaluations == state.evaluations
-        np.testing.assert_allclose(seen[12].best().constants, best(state)[1], rtol=1e-6)
+        assert seen[11].evaluations == state.evaluations
+        np.testing.assert_allclose(seen[11].best().constants, best(state)[1], rtol=1e-6)
 
 
 def test_two_trees_are_found_inside_an_outer_structure_and_under_a_linear_map(x64):
