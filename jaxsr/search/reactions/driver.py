@@ -20,7 +20,7 @@ from jaxsr.runtime.compiled import clock
 from jaxsr.search.reactions import noise
 from jaxsr.search.reactions.beam import Beam, Entry
 from jaxsr.search.reactions.rules import Rules
-from jaxsr.search.reactions.starts import regressed
+from jaxsr.search.reactions.starts import MANY_SPECIES, regressed
 
 MOST_FITS = 24_000
 PATIENCE, MISFIT_PATIENCE = 2, 4  # short beams that may bring nothing; more under a misfit
@@ -30,7 +30,7 @@ MAIN_ROUNDS = 6  # likewise for the main beam, after each hand-over
 HANDED_OVER = 60  # networks
 RANDOM_STARTS = 40  # from which the known steps are fitted, and each guess
 LOWEST_FLOOR, FLOOR_RANGE = 0.1, 30.0  # of a short beam's noise, as shares of an observable's size
-FIRST_FLOOR = 0.5  # that of the first, which has no fit to go by
+FIRST_FLOOR = 2.0  # that of the first, which has no fit to go by
 SCARCE = 150  # readings, below which a first-order network may rival any other
 
 
@@ -102,13 +102,17 @@ class NetworkSearch:
         unusual |= mass_balance(frozenset(best.network.steps)) != Balance.CONSERVES
         if self.weighing.exact:
             return 1
-        return PATIENCE + best.size[1] + unusual + MISFIT_PATIENCE * self.weighing.misfits
+        # A short beam on a large network takes long, and its regression is much the same each time.
+        plain = 1 if len(self.reactor.direct) >= MANY_SPECIES else PATIENCE
+        return plain + best.size[1] + unusual + MISFIT_PATIENCE * self.weighing.misfits
 
     def _narrowed(self, turn: int) -> Rules:
         """The rules of a short beam: mostly the plainest, and in turn each of the wider ones."""
         steps = self.main.best.network.steps if turn else {}
         needed = mass_balance(frozenset(steps))
-        balance = Balance.CONSERVES
+        # A large network's regression is seldom right enough to balance.
+        large = len(self.reactor.direct) >= MANY_SPECIES
+        balance = Balance.LOSES if large else Balance.CONSERVES
         if turn % 2:
             balance = max(
                 needed, Balance.CREATES if self.weighing.misfits and turn % 4 == 3 else balance
@@ -116,6 +120,7 @@ class NetworkSearch:
         catalysed = any(step.catalysed for step in steps) or bool(self.rules.fixed)
         return replace(
             self.rules,
+            hidden=0 if large and turn % 2 == 0 else self.rules.hidden,
             balance=balance,
             catalysis=turn % 3 == 2 or (catalysed and turn % 3 == 1) or balance == Balance.CREATES,
             modifiers=turn % 2 == 1 and any(step.modifier for step in steps),

@@ -148,6 +148,20 @@ class Regression:
                 found.append(self.solve([*steps, step]))
         return found
 
+    def pruned(self, solution: Solution) -> Solution:
+        """Without its least useful steps, for as long as dropping one lowers the score."""
+        while steps := list(solution.factors):
+            _, gram, right = self._normal_equations(steps)
+            inverse = np.linalg.inv(gram)
+            losses = (inverse @ right) ** 2 / inverse.diagonal()
+            losses[[self.rules.is_known(step) for step in steps]] = np.inf
+            weakest = steps[np.argmin(losses)]
+            rest = self.solve(step for step in steps if step != weakest)
+            if np.isinf(losses.min()) or (rest.score >= solution.score < np.inf):
+                break
+            solution = rest
+        return solution
+
     def _normal_equations(self, steps: list[Step]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         columns = np.array([self._column(step) for step in steps]).reshape(-1, len(self.target))
         anchors = np.array([self.anchor**2 * (step in self.current) for step in steps])

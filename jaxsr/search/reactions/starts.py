@@ -5,14 +5,16 @@ amounts those are known but for the rate constants, so a beam of linear fits can
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy.interpolate import PchipInterpolator
 
-from jaxsr.expressions.reactions import MOST_STEPS, Side
+from jaxsr.expressions.balances import Balance
+from jaxsr.expressions.reactions import MOST_STEPS, Side, Step
 from jaxsr.models.networks import NetworkModel, Steps, flows_of, warmth_of
 from jaxsr.search.reactions.prior import Prices
-from jaxsr.search.reactions.regression import Regression, best_of, pool_of
+from jaxsr.search.reactions.regression import Regression, Solution, best_of, pool_of
 from jaxsr.search.reactions.rules import Rules
 
 WIDTH = 4  # of the beam
@@ -20,6 +22,9 @@ BRANCHES = 4  # additions that are tried on each of its networks
 STRIDES = (
     8  # in a long run a change is taken over this share of the readings, to stand out of noise
 )
+MANY_SPECIES = 8  # from which one step at a time seldom leads to the right network
+CYCLES, SURPLUS = 4, 30  # how often so many steps are then added, and the useless ones dropped
+FAINT = 0.01  # of a species' greatest amount, above which no reading is taken for noise
 OVERSHOOT = 1  # steps that the beam goes on for once it has stopped gaining
 
 
@@ -33,29 +38,50 @@ def regressed(model: NetworkModel, rules: Rules, prices: Prices, energy: float) 
     responses, changes = _integrals(model, amounts, deviations, sides, energy)
     if not len(changes):
         return
-    regression = Regression(rules, prices, sides, responses, changes, {})
-    beam = [regression.solve(sorted(step for step in rules.known if step.reactants in sides))]
+    known = sorted(step for step in rules.known if step.reactants in sides)
+    strict = Regression(rules, prices, sides, responses, changes, {})
+    found = list(_grown(strict, known))
+    if seen.sum() >= MANY_SPECIES:
+        loose = replace(rules, balance=max(rules.balance, Balance.LOSES))
+        found += _overshot(Regression(loose, prices, sides, responses, changes, {}), known)
+    for each in found:
+        yield {step: (np.log(factor), energy, 0.0) for step, factor in each.factors.items()}
+
+
+def _grown(regression: Regression, known: list[Step]) -> Iterator[Solution]:
+    """A beam that adds one step at a time, and tries to exchange each."""
+    beam = [regression.solve(known)]
     lowest = beam[0].score
     idle = 0
     for _ in range(MOST_STEPS):
-        beam = best_of(
-            (grown for each in beam for grown in regression.additions(each.factors, BRANCHES)),
-            WIDTH,
-        )
-        swapped = [
-            other
-            for each in beam[:2]
-            for step in each.factors
-            if not rules.is_known(step)
-            for other in regression.additions([s for s in each.factors if s != step], 1)
-        ]
-        beam = best_of([*beam, *swapped], WIDTH)
-        for each in beam:
-            yield {step: (np.log(factor), energy, 0.0) for step, factor in each.factors.items()}
+        grown = (more for each in beam for more in regression.additions(each.factors, BRANCHES))
+        beam = best_of(grown, WIDTH)
+        beam = best_of([*beam, *(s for each in beam[:2] for s in _swaps(regression, each))], WIDTH)
+        yield from beam
         idle = 0 if beam and beam[0].score < lowest else idle + 1
         if not beam or idle > OVERSHOOT:
             return
         lowest = min(lowest, beam[0].score)
+
+
+def _swaps(regression: Regression, solution: Solution) -> Iterator[Solution]:
+    for step in solution.factors:
+        if not regression.rules.is_known(step):
+            yield from regression.additions([s for s in solution.factors if s != step], 1)
+
+
+def _overshot(regression: Regression, known: list[Step]) -> Iterator[Solution]:
+    """Add far too many steps, and prune; and so on.
+
+    In a large network the first steps to be chosen are compromises between several true ones,
+    which stand out only once nearly everything is explained.
+    """
+    solution = regression.solve(known)
+    for _ in range(CYCLES):
+        for _ in range(SURPLUS):
+            solution = next(iter(regression.additions(solution.factors, 1)), solution)
+        solution = regression.pruned(solution)
+        yield solution
 
 
 def _measured(model: NetworkModel) -> tuple[np.ndarray, np.ndarray]:
@@ -87,6 +113,7 @@ def _integrals(
     powers = np.array([np.bincount(np.array(side, int), minlength=count) for side in sides])
     speed = np.exp(energy * warmth_of(reactor)[:, 0])
     dilution, inflow = flows_of(reactor)
+    usual = np.median(reactor.spans[reactor.spans > 0]) / reactor.scales.time
     responses = [np.zeros((len(sides), count, 0))]
     changes = [np.zeros(0)]
     for first, end in zip(reactor.firsts, reactor.ends, strict=True):
@@ -99,7 +126,9 @@ def _integrals(
         for species, read in enumerate(np.isfinite(own).T):
             if read.any():
                 # The noise on a spent reactant would keep its steps going for the rest of the run.
-                clear = own[read, species] * (own[read, species] > errors[read, species])
+                values = own[read, species]
+                faint = np.minimum(errors[read, species], FAINT * np.nanmax(amounts[:, species]))
+                clear = values * (values > faint)
                 filled[:, species] = np.interp(t, t[read], clear)
         rates = (filled[:, None] ** powers).prod(axis=2) * speed[first:end, None]
         extents = PchipInterpolator(t, rates).antiderivative()(t)
@@ -115,6 +144,8 @@ def _integrals(
             ]
             after = nodes[1:]
             weights = 1 / np.hypot(errors[before, species], errors[after, species])
+            # The noise on the integrals grows with their length, and soon passes that on the ends.
+            weights /= np.hypot(1, (t[after] - t[before]) / usual)
             response = np.zeros((len(sides), count, len(after)))
             response[:, species] = (extents[after] - extents[before]).T * weights
             responses.append(response)
