@@ -19,6 +19,7 @@ PARENTS = 4  # networks that are edited in one round
 ATTEMPTS = 2  # fits of one network, since the first may have started badly
 TOLERATED = 1.3  # a child's fit is given up if it scores like its parent at this times the misfit
 SIDE_SHARE = 0.35  # of the numerous edits, for a parent that is not among the best
+LARGE_PARENTS, LARGE_SHARE = 2, 0.15  # among many species, where the score test has to do the work
 # A parent off the lead is chosen by its score per reading, plus these for each part that it has and
 # for each earlier parent of its size. A small network that fits badly may be near the truth.
 PART_HANDICAP, VISIT_HANDICAP = 0.3, 0.1
@@ -120,6 +121,7 @@ class Beam:
         proposals = []
         for turn, (parent, linear) in enumerate(zip(parents, linears, strict=True)):
             share = 1.0 if turn < leaders else SIDE_SHARE
+            share *= LARGE_SHARE if self.rules.large else 1
             edits = Neighbourhood(
                 self.model, self.rules, self.prices, parent.network, linear, share, self.random
             )
@@ -141,7 +143,7 @@ class Beam:
             return waiting[size][-1].score / self.evidence + (0 if leading else handicap)
 
         parents: list[Entry] = []
-        while waiting and len(parents) < PARENTS:
+        while waiting and len(parents) < (LARGE_PARENTS if self.rules.large else PARENTS):
             size = min(waiting, key=lambda size: priority(size, len(parents) < leaders))
             parents.append(waiting[size].pop())
             self._edited[frozenset(parents[-1].network.steps)] = parents[-1].score

@@ -20,9 +20,10 @@ from jaxsr.runtime.compiled import clock
 from jaxsr.search.reactions import noise
 from jaxsr.search.reactions.beam import Beam, Entry
 from jaxsr.search.reactions.rules import Rules
-from jaxsr.search.reactions.starts import MANY_SPECIES, regressed
+from jaxsr.search.reactions.starts import regressed
 
-MOST_FITS = 24_000
+MOST_FITS = 24_000  # after which no short beam is begun
+LARGE_SHARE = 0.25  # of that, where each fit takes several times as long
 PATIENCE, MISFIT_PATIENCE = 2, 4  # short beams that may bring nothing; more under a misfit
 SCOUT_ROUNDS = 8  # the most that a short beam runs for,
 SCOUT_PATIENCE = 2  # and how many of them may bring nothing
@@ -77,9 +78,10 @@ class NetworkSearch:
         if self.main.model.count < SCARCE:
             rules = replace(self.rules, balance=Balance.LOSES, catalysis=False, modifiers=False)
             self._try(replace(rules, encounters=False))
+        most = MOST_FITS * (LARGE_SHARE if self.rules.large else 1)
         turn = 0
         idle = 0
-        while idle < self._patience() and self.fits < MOST_FITS and not self._at_a_limit():
+        while idle < self._patience() and self.fits < most and not self._at_a_limit():
             turn += 1
             idle = 0 if self._try(self._narrowed(turn)) else idle + 1
 
@@ -103,7 +105,7 @@ class NetworkSearch:
         if self.weighing.exact:
             return 1
         # A short beam on a large network takes long, and its regression is much the same each time.
-        plain = 1 if len(self.reactor.direct) >= MANY_SPECIES else PATIENCE
+        plain = 1 if self.rules.large else PATIENCE
         return plain + best.size[1] + unusual + MISFIT_PATIENCE * self.weighing.misfits
 
     def _narrowed(self, turn: int) -> Rules:
@@ -111,7 +113,7 @@ class NetworkSearch:
         steps = self.main.best.network.steps if turn else {}
         needed = mass_balance(frozenset(steps))
         # A large network's regression is seldom right enough to balance.
-        large = len(self.reactor.direct) >= MANY_SPECIES
+        large = self.rules.large
         balance = Balance.LOSES if large else Balance.CONSERVES
         if turn % 2:
             balance = max(

@@ -287,6 +287,8 @@ class Neighbourhood:
         return sorted((stems | longer) - {species})
 
     def _related(self, one: Step, other: Step) -> bool:
+        if self.rules.large and one.reactants == other.reactants:
+            return True
         return not one.species.isdisjoint(other.species) and self._drawn(1.0)
 
     def _drawn(self, chance: float) -> bool:

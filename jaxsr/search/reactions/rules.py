@@ -8,6 +8,8 @@ from jaxsr.expressions.balances import Balance, Composition, mass_balance
 from jaxsr.expressions.reactions import MOST_MOLECULES, MOST_STEPS, Step, hidden_in, net_change
 from jaxsr.models.networks import Steps
 
+MANY_SPECIES = 8
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -23,6 +25,11 @@ class Rules:
     catalysis: bool = True
     modifiers: bool = True
     encounters: bool = True  # whether a step may have more than one reactant
+
+    @property
+    def large(self) -> bool:
+        """Whether fits are dear, and edits too many, for the search to try them at random."""
+        return self.named >= MANY_SPECIES
 
     def balanced(self, steps: frozenset[Step]) -> bool:
         if self.composition is not None:

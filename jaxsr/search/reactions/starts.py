@@ -22,8 +22,7 @@ BRANCHES = 4  # additions that are tried on each of its networks
 STRIDES = (
     8  # in a long run a change is taken over this share of the readings, to stand out of noise
 )
-MANY_SPECIES = 8  # from which one step at a time seldom leads to the right network
-CYCLES, SURPLUS = 4, 30  # how often so many steps are then added, and the useless ones dropped
+CYCLES, SURPLUS = 4, 30  # how often so many steps are added to a large network, and pruned
 FAINT = 0.01  # of a species' greatest amount, above which no reading is taken for noise
 OVERSHOOT = 1  # steps that the beam goes on for once it has stopped gaining
 
@@ -41,7 +40,7 @@ def regressed(model: NetworkModel, rules: Rules, prices: Prices, energy: float) 
     known = sorted(step for step in rules.known if step.reactants in sides)
     strict = Regression(rules, prices, sides, responses, changes, {})
     found = list(_grown(strict, known))
-    if seen.sum() >= MANY_SPECIES:
+    if rules.large:
         loose = replace(rules, balance=max(rules.balance, Balance.LOSES))
         found += _overshot(Regression(loose, prices, sides, responses, changes, {}), known)
     for each in found:
