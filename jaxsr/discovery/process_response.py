@@ -91,7 +91,9 @@ def operator_of(
     matrices = []
     targets = []
     for own in np.split(X, SEGMENTS, axis=1):
-        envelope = expanded.envelope(own, POINTS)
+        # A point at which the body is not defined, as past an amount's end, counts for nothing.
+        envelope = np.nan_to_num(expanded.envelope(own, POINTS), nan=np.inf, posinf=np.inf)
+        values = np.nan_to_num(expanded.formula(own, POINTS), posinf=0, neginf=0)
         basis = (expanded.formula.jacobian(own, POINTS)[-expanded.terms :] / envelope).T
         trust = np.pad(level / FUNCTION_TRUST / np.sqrt(POINTS) * basis, ((0, 0), (0, 1)))
         triangle = np.linalg.qr(np.vstack([system, trust]), mode="r")
@@ -99,5 +101,5 @@ def operator_of(
         rotation = np.linalg.qr(rng.standard_normal((RESIDUALS, len(triangle))))[0]
         rotated = rotation @ triangle / np.sqrt(SEGMENTS)
         matrices.append(rotated[:, :-1] @ np.linalg.pinv(basis, RANK) / envelope)
-        targets.append(rotated[:, -1] + matrices[-1] @ expanded.formula(own, POINTS))
+        targets.append(rotated[:, -1] + matrices[-1] @ values)
     return np.concatenate(targets), Mixing(np.array(matrices), float(measurements))
