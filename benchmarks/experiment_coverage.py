@@ -3,7 +3,7 @@
     python -m benchmarks.experiment_coverage [--draws 200] [--only NAME ...]
     python -m benchmarks.experiment_coverage --scaling
 
-The data comes from closed forms. A band is checked on the rows of a new run.
+The data comes from closed forms. A band is checked on the rows of new runs, each with its own scatter.
 """
 
 import argparse
@@ -87,7 +87,9 @@ def drawn(kind: Kind, rng: np.random.Generator, runs: int, samples: int) -> pd.D
     table = kind.design(runs, samples)
     own = {n: kind.truth[n] * np.exp(rng.normal(0, 0.2, runs))[table.run] for n in kind.scatter}
     values = kind.signal(table, kind.truth | own)
-    return table.assign(y=rng.normal(values, np.hypot(kind.noise[0], kind.noise[1] * values)))
+    return table.assign(
+        exact=values, y=rng.normal(values, np.hypot(kind.noise[0], kind.noise[1] * values))
+    )
 
 
 def fitted(kind: Kind, table: pd.DataFrame) -> Any:
@@ -106,7 +108,7 @@ def coverage(name: str, draws: int) -> None:
         shares = [np.mean(~(truth < ends[:, 0]) & ~(truth > ends[:, 1]))]
         new = drawn(kind, rng, kind.runs, kind.samples)
         new["run"] += kind.runs
-        for noise, values in ((False, kind.signal(new, kind.truth)), (True, new.y)):
+        for noise, values in ((False, new.exact), (True, new.y)):
             low, high = result.band(new.drop(columns="y"), noise=noise)
             shares.append(np.mean((low["y"] <= values) & (values <= high["y"])))
         held.append(shares)

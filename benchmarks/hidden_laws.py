@@ -7,6 +7,7 @@ be made equal to the other by their constants, so a more general form does not c
 """
 
 import argparse
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import process_time
@@ -103,7 +104,7 @@ def standing(case: Case, result: Result) -> str:
     law = case.law
     for name, text in case.keywords.get("define", {}).items():
         law = law.replace(name, f"({text})")
-    names = sorted((name for name in case.constants if name in law), key=law.index)
+    names = dict.fromkeys(re.findall(r"\bc\d\b", law))
     truth = parse_guess(law, symbols)._replace(
         constants=np.array([case.constants[n] for n in names])
     )
