@@ -3,7 +3,7 @@
     python -m benchmarks.experiment_coverage [--draws 200] [--only NAME ...]
     python -m benchmarks.experiment_coverage --scaling
 
-The data comes from closed forms. A band is checked on the rows of new runs, each with its own scatter.
+The data comes from closed forms. A band is checked on new runs, each with its own scatter.
 """
 
 import argparse

@@ -4,9 +4,9 @@ Random deviations are fitted with the constants, under a penalty. Their scatter 
 restricted maximum likelihood in the linearised model (the iteration of Fellner and Schall).
 """
 
-from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -182,9 +182,9 @@ class SideBySide:
             if not random.any():
                 break
             unexplained = precision * self.arrow.variances(trials.normal, precision[None])[0]
-            total = _sums(parameters.constant[random], len(parameters.each))
-            explained = total(1 - unexplained[random])
-            scatter = np.sqrt(total(solution.point[random] ** 2) / np.maximum(explained, 1e-12))
+            sums = partial(np.bincount, parameters.constant[random], minlength=len(parameters.each))
+            explained = sums(1 - unexplained[random])
+            scatter = np.sqrt(sums(solution.point[random] ** 2) / np.maximum(explained, 1e-12))
             scatter = np.maximum(scatter, LEAST_SCATTER)
             # A scatter that explains next to nothing only creeps on towards zero.
             change = np.abs(np.log(scatter / solution.scatter)) * np.minimum(explained, 1)
@@ -209,7 +209,3 @@ class SideBySide:
         targets, weights = problem
         squares = np.sum((weights * (solution.predicted - targets)) ** 2)
         return float(squares / max(np.sum((1 - solution.leverage)[weights > 0]), 1))
-
-
-def _sums(groups: np.ndarray, count: int) -> Callable[[np.ndarray], np.ndarray]:
-    return lambda values: np.bincount(groups, values, count)
