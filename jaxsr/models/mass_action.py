@@ -25,6 +25,7 @@ from jaxsr.runtime.kernels import kernel
 
 LANES = 80  # LLVM unrolls a shorter loop instead of vectorising it; a longer one leaves the cache
 STRETCH = 16  # nodes whose samples one call of `history` returns
+LONGEST_SUM = 9  # terms that are written out; a longer sum compiles to slower code than a loop
 GAMMA = 1 - 0.5**0.5  # the diagonal that makes two stages both L-stable and of second order
 
 Kept = TypeVar("Kept")
@@ -306,7 +307,13 @@ def _amount(amounts: Array, species: Array) -> Array:
 
 def _combine(vectors: Array, weights: Array) -> Array:
     """The sum of `vectors[i] * weights[i]`, written out so that it stays one loop over lanes."""
-    return reduce(add, (vectors[i] * weights[i] for i in range(len(weights))))
+    if len(weights) <= LONGEST_SUM:
+        return reduce(add, (vectors[i] * weights[i] for i in range(len(weights))))
+
+    def add_term(place: Array, total: Array) -> Array:
+        return total + take(vectors, place) * take(weights, place)
+
+    return lax.fori_loop(1, len(weights), add_term, vectors[0] * weights[0])
 
 
 def _inverse(matrix: Array) -> Array:

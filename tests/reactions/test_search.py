@@ -166,3 +166,46 @@ def test_a_known_scheme_from_the_command_line(tmp_path, capsys):
     assert values == pytest.approx({"k1": 0.8, "k1r": 0.3, "k2": 0.2}, rel=0.02)
     assert [step["reactants"] for step in report["reactions"]] == [{"A": 1}, {"X": 1}, {"X": 1}]
     assert "<reaction id=" in (tmp_path / "model.xml").read_text("utf-8")
+
+
+@pytest.fixture(scope="module")
+def chain():
+    scheme = {"A -> X": 0.8, "X -> B": 0.2}
+    return measured([simulated(scheme, {"A": a}, TIMES) for a in (1, 2)], without="X")
+
+
+def test_candidates_with_other_species_are_ranked_and_may_be_rivals(chain):
+    candidates = {
+        "direct": ["A -> B"],
+        "doubled": ["A -> 2 Y", "Y -> 0.5 B"],
+        "two steps": ["A -> X -> B"],
+    }
+    result = search(chain, candidates=candidates, initial={"B": 0})
+    report = result.to_dict()
+    deltas = {each["name"]: each["delta"] for each in report["ranking"]}
+    assert deltas["direct"] > 50
+    assert [deltas["doubled"], deltas["two steps"]] == pytest.approx([0, 0], abs=0.01)
+    (rival,) = report["rivals"]
+    assert {*rival["equations"], *report["equations"]} == {"A", "B", "X", "Y"}
+    assert max(result.next_experiment().separations) < 0.1
+
+
+def test_a_batch_finds_mechanisms_with_units(chain):
+    units = {"t": "min", "A": "mol/L", "B": "mol/L"}
+    keywords = {"time": "t", "experiment": "run", "reactions": ["A -> X -> B"], "units": units}
+    (result,) = jaxsr.discover_batch([chain], **keywords)
+    first = result.to_dict()["constants"]["k1"]
+    assert (first["value"], first["unit"]) == (pytest.approx(0.8, rel=0.02), "1/min")
+
+
+def test_a_composition_brings_in_the_water_that_nobody_measured():
+    scheme = {"A + B -> C": 0.7, "C -> D": 0.2}
+    runs = []
+    for a in (1.0, 2.0):
+        before = simulated(scheme, {"A": a, "B": 0.5}, TIMES[:7]).assign(added=[0] * 6 + [1])
+        dosed = before.iloc[-1].to_dict() | {"B": before.B.iloc[-1] + 1}
+        after = simulated(scheme, dosed, TIMES[1:7]).assign(added=0)
+        runs.append(pd.concat([before, after.assign(t=after.t + TIMES[6])]))
+    composition = {"A": "CH3COOH", "B": "C2H5OH", "C": "C4H8O2", "D": "C4H8O2"}
+    result = search(measured(runs), composition=composition, doses={"B": "added"})
+    assert place_of(["A + B -> C + W", "C -> D"], result, "ABCD") == "pick"
