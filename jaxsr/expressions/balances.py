@@ -47,7 +47,7 @@ class Composition:
 
     def __init__(self, contents: np.ndarray, masses: bool) -> None:
         """`contents` is (`MOST_SPECIES`, elements), with NaN in the rows of unknown species."""
-        self.unknown = np.isnan(contents).any(axis=1)
+        self.unknown = np.isnan(contents.sum(axis=1))
         self.contents = np.nan_to_num(contents)
         self.masses = masses
         self.tolerance = self.MASS_TOLERANCE * self.contents.max() if masses else ROUNDING
@@ -76,7 +76,7 @@ class Composition:
         species = sides.shape[1]
         contents = sides @ self.contents[:species]
         surplus = contents[None] - contents[:, None]
-        unknown = sides[:, self.unknown[:species]].any(axis=1)
+        unknown = sides @ self.unknown[:species] > 0
         short = (surplus < -self.tolerance).any(axis=2) & ~unknown[None]
         excess = (surplus > self.tolerance).any(axis=2) & ~unknown[:, None]
         return ~(short | excess)

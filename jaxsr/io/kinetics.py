@@ -344,7 +344,12 @@ class Kinetics:
             for name in self._roles.union(self._inputs).intersection(measured):
                 raise InputError(f"column {name!r} has another role, so it cannot be a species")
         else:
-            used = {*self._roles, *self._inputs, *self._columns_in(self._start_formulas())}
+            started = set(map(self._resolved, self._started()))
+            used = {
+                *self._roles,
+                *self._inputs,
+                *self._columns_in(self._start_formulas()) - started,
+            }
             free = {name: cells for name, cells in self.columns.items() if name not in used}
             measured = default_states(free, self.left_out)
             if not self.searches:
@@ -375,7 +380,12 @@ class Kinetics:
             return []
         names = [*_mapping(keywords.feed), *_mapping(keywords.doses)]
         observed = mentioned_in(_mapping(keywords.observe).values())
-        names += [name for name in self._started() if name in observed]
+        # A table of starts may have columns that mean nothing here, but a mapping is deliberate.
+        listed_out = isinstance(keywords.initial, Mapping) and not isinstance(
+            keywords.initial, Table
+        )
+        started = (name for name in self._started() if not matches(name, self.columns))
+        names += [name for name in started if listed_out or name in observed]
         return [self._species_named(str(name)) for name in names]
 
     def _started(self) -> list[str]:

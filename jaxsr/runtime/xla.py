@@ -49,5 +49,6 @@ def compile_for_one_core(program: Lowered, wide: bool = False) -> Compiled:
     if tuned():
         # An error that the options did not cause is raised again below.
         with suppress(Exception):
-            return program.compile(_ONE_THREAD | _WIDE_VECTORS if wide else _ONE_THREAD)
+            options = _ONE_THREAD | _WIDE_VECTORS if wide else _ONE_THREAD
+            return program.compile(options)  # type: ignore[arg-type]  # XLA takes numbers too
     return program.compile()

@@ -67,6 +67,11 @@ def test_a_column_that_is_constant_in_each_run_is_a_catalyst_or_a_loading():
     assert process.observables == ("A", "B")
 
 
+def test_a_start_may_read_the_species_own_column_and_name_an_unmeasured_one():
+    found = kinetics(table(M0=np.repeat([0.1, 0.2], 6)), initial={"t": 0, "A": "A", "M": "M0"})
+    assert (found.species, found.conditions) == (["A", "B", "M"], [])
+
+
 def test_constants_avoid_the_names_in_the_users_formulas():
     found = kinetics(reactions=["A -> X", "X -> B : k1*X"])
     assert found.process(found.known).template.names == ("k1_", "k1")
