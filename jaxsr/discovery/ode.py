@@ -13,6 +13,7 @@ from jaxsr.data.observations import MEASURED
 from jaxsr.discovery.conclusion import Equations, Finalist, Fitted, conclude
 from jaxsr.discovery.group_search import GroupSearch
 from jaxsr.discovery.ode_search import SystemSearch
+from jaxsr.discovery.sources import described
 from jaxsr.discovery.system_selection import FittedSystem, whole, with_constants
 from jaxsr.discovery.units import of_constants
 from jaxsr.errors import SimulationError
@@ -28,7 +29,7 @@ from jaxsr.models.regression import Fitting
 from jaxsr.models.smoothing import smooth
 from jaxsr.options import Bounds, Options
 from jaxsr.progress import Show
-from jaxsr.result.records import Alternatives, Dynamics, Law, Quality, Source, Validation
+from jaxsr.result.records import Alternatives, Dynamics, Law, Quality, Validation
 from jaxsr.result.result import Result
 from jaxsr.runtime.cores import blas_on_one_thread, on_host
 
@@ -235,21 +236,9 @@ def result_of(
     if clipped:
         notes += (f"{clipped} zeros among noisy readings were taken for readings below zero.",)
     values = np.hstack([states, dataset.conditions.T])
-    source = Source(
-        targets=table.states,
-        symbols=table.symbols,
-        offered=tuple(table.symbols),
-        ranges=np.column_stack([values.min(axis=0), values.max(axis=0)]),
-        rows=table.rows,
-        rows_left_out=table.rows_left_out,
-        columns_left_out=table.columns_left_out,
-        lines_left_out=table.lines_left_out,
-        cells_read_as_empty=table.empty_cells,
-        censored_cells=censored,
-        rows_searched=rows_searched,
-        notes=notes,
-        units=table.unit_texts,
-    )
+    ranges = np.column_stack([values.min(axis=0), values.max(axis=0)])
+    source = described(table, table.states, table.symbols, ranges, table.rows)
+    source = source._replace(censored_cells=censored, rows_searched=rows_searched, notes=notes)
     counted = dataset.observations.censored == MEASURED
     if errors is not None:
         counted &= ~errors.outliers

@@ -7,6 +7,7 @@ import numpy as np
 from jaxsr.data.observations import MEASURED
 from jaxsr.discovery.process_candidates import Candidate
 from jaxsr.discovery.scatters import scatters_of
+from jaxsr.discovery.sources import described
 from jaxsr.expressions.operators import CONSTANT
 from jaxsr.expressions.postfix import Formula, of_trees
 from jaxsr.inference.local_fit import LocalFit
@@ -18,7 +19,6 @@ from jaxsr.result.records import (
     Law,
     Quality,
     Setup,
-    Source,
     Validation,
 )
 from jaxsr.result.result import Result
@@ -72,20 +72,7 @@ def result_of(
     if not table.steady:
         ranges[:count, 0] = np.minimum(ranges[:count, 0], initial.min(axis=1))
         ranges[:count, 1] = np.maximum(ranges[:count, 1], initial.max(axis=1))
-    source = Source(
-        targets=table.states,
-        symbols=symbols,
-        offered=tuple(symbols),
-        ranges=ranges,
-        rows=table.rows,
-        rows_left_out=table.rows_left_out,
-        columns_left_out=table.columns_left_out,
-        lines_left_out=table.lines_left_out,
-        cells_read_as_empty=table.empty_cells,
-        censored_cells=int(np.count_nonzero(table.dataset.observations.censored)),
-        notes=table.notes,
-        units=table.unit_texts,
-    )
+    source = described(table, table.states, symbols, ranges, table.rows)
     labels = {
         scope.column: np.array(scope.labels)[scope.label_of].tolist()
         for scope in table.scopes.values()

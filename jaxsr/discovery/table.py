@@ -10,6 +10,7 @@ from jaxsr.data.observations import MEASURED
 from jaxsr.discovery import guesses, table_fit
 from jaxsr.discovery.conclusion import Equations, Finalist, Fitted, conclude
 from jaxsr.discovery.global_fits import fit_and_prove
+from jaxsr.discovery.sources import described
 from jaxsr.discovery.table_fit import TableFit
 from jaxsr.discovery.templates import all_bounds, inside, nothing_known, written
 from jaxsr.discovery.units import guide, of_constants
@@ -195,20 +196,8 @@ def _result(
 
 def source_of(table: Selection) -> Source:
     """What a result keeps of the table."""
-    return Source(
-        targets=(table.target,),
-        symbols=table.symbols,
-        offered=table.offered,
-        ranges=np.column_stack([table.X.min(axis=1), table.X.max(axis=1)]),
-        rows=len(table.y),
-        rows_left_out=table.rows_left_out,
-        columns_left_out=table.columns_left_out,
-        lines_left_out=table.lines_left_out,
-        cells_read_as_empty=table.empty_cells,
-        censored_cells=int(np.count_nonzero(table.dataset.observations.censored)),
-        notes=table.notes,
-        units=table.unit_texts,
-    )
+    ranges = np.column_stack([table.X.min(axis=1), table.X.max(axis=1)])
+    return described(table, (table.target,), table.symbols, ranges, len(table.y))
 
 
 def likelihood_for(table: Selection, options: Options) -> Likelihood:

@@ -209,3 +209,24 @@ def test_a_composition_brings_in_the_water_that_nobody_measured():
     composition = {"A": "CH3COOH", "B": "C2H5OH", "C": "C4H8O2", "D": "C4H8O2"}
     result = search(measured(runs), composition=composition, doses={"B": "added"})
     assert place_of(["A + B -> C + W", "C -> D"], result, "ABCD") == "pick"
+
+
+def test_a_guess_starts_the_search(chain):
+    result = search(chain, guesses=["A -> X", "X -> B"], initial={"B": 0})
+    assert sorted(result.constants.values()) == pytest.approx([0.2, 0.8], rel=0.1)
+
+
+def test_a_rate_constant_differs_between_lots():
+    runs = [simulated({"A -> B": k}, {"A": 1}, TIMES) for k in (0.3, 0.6)]
+    table = measured(runs, noise=0.003)
+    table = table.assign(lot=np.where(table["run"] == table["run"].iloc[0], "x", "y"))
+    result = search(table, species=["A", "B"], reactions=["A -> B"], vary={"k1": "lot"})
+    assert result.constants == pytest.approx({"k1[x]": 0.3, "k1[y]": 0.6}, rel=0.03)
+
+
+def test_a_steps_rate_is_discovered():
+    runs = [simulated({"2 A -> B": 0.2}, {"A": a}, TIMES) for a in (0.5, 1, 3)]
+    result = search(measured(runs, noise=0.003), reactions=["2 A -> B : r(A)"])
+    (step,) = result.to_dict()["reactions"]
+    assert step["rate"].endswith("*A**2")
+    assert [*result.constants.values()] == pytest.approx([0.2], rel=0.03)
