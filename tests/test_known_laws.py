@@ -56,7 +56,8 @@ def test_puromycin_has_its_published_errors(lab):
 def test_nists_harder_sets_need_no_starting_values(lab, name):
     known = json.loads((lab.parent / "nist" / "certified.json").read_text())[name]
     table = pd.read_csv(lab.parent / "nist" / f"{name}.csv")
-    assert fit(known["model"], "y", table).rss == pytest.approx(known["rss"], rel=1e-6)
+    result = fit(known["model"], "y", table, sigma="constant")
+    assert result.rss == pytest.approx(known["rss"], rel=1e-6)
 
 
 @pytest.mark.parametrize("options", [{}, {"loss": "absolute"}, {"sigma": "proportional"}])

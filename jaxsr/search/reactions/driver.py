@@ -84,6 +84,11 @@ class NetworkSearch:
         while idle < self._patience() and self.fits < most and not self._at_a_limit():
             turn += 1
             idle = 0 if self._try(self._narrowed(turn)) else idle + 1
+        # A catalytic cycle through a hidden species can mimic a rate that saturates.
+        best = self.main.best
+        cycles = best.size[1] and any(step.catalysed for step in best.network.steps)
+        if cycles and not self._at_a_limit():
+            self._try(replace(self.rules, hidden=0, catalysis=False, balance=Balance.LOSES))
 
     def _try(self, rules: Rules) -> bool:
         """Run a short beam, and go on from what it found. True if that gave a better network."""
