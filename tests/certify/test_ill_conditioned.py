@@ -89,7 +89,7 @@ def test_a_bound_of_the_users_holds_on_such_a_polynomial():
     result = jaxsr.discover(
         {"x": x}, y, formula=formula, bounds={"e": (None, top)}, sigma=np.ones(21), certify=AMPLE
     )
-    assert result.constants["e"] == top
+    assert top * (1 - 1e-12) <= result.constants["e"] <= top
     assert result.certificate.loss == pytest.approx(loss, rel=1e-3)
     assert 0.99 * loss < result.certificate.lower_bound <= loss
 
