@@ -1,6 +1,6 @@
 """Rate laws from small tables with laboratory noise, with and without gross errors.
 
-    python -m benchmarks.noisy_tables [--operon] [--first-seed N]
+    python -m benchmarks.noisy_tables [--tools jaxsr oracle Operon] [--first-seed N]
 
 A table has 15 to 40 rows, and noise of 3% of each value plus a floor of 0.3% of the greatest. A
 gross error multiplies a reading by 10, 3, 1/3 or 1/10. jaxsr runs under its defaults, and as an
@@ -81,9 +81,9 @@ def covered(problem: dict[str, Any], table: Table) -> list[bool]:
     ):
         return []  # the law's constants are not unique, so none has one true value
     return [
-        low is None or low <= exact.constants[name] <= high
+        not (low > exact.constants[name] or high < exact.constants[name])  # an open end is NaN
         for name, constant in found["constants"].items()
-        for low, high in [constant["interval"]]
+        for low, high in [np.array(constant["interval"], float)]
     ]
 
 
