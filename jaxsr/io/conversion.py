@@ -69,6 +69,9 @@ def conversion(name: str, unit: str | None, header: str, wanted: str | None) -> 
         # Brackets need not hold a unit, as in `rate (Run 1)`.
         if unit.casefold() == wanted.casefold() and _prefixes(unit) == _prefixes(wanted):
             return None
+        # A header that was put in capitals as a whole, which leaves no unit that exists.
+        if name == header.upper():
+            return None
         raise InputError(refusal) from None
     if _kind(source, unit) != _kind(target, wanted):
         raise InputError(refusal)

@@ -12,6 +12,7 @@ from matplotlib import pyplot
 
 import jaxsr
 from jaxsr.cli import main
+from jaxsr.io.conversion import counterpart
 from jaxsr.result.exports import latex_name
 from jaxsr.result.records import Outlier
 
@@ -148,3 +149,10 @@ def test_what_was_decided_about_the_data_is_printed_and_in_the_page():
 )
 def test_a_subscript_is_in_latex_as_it_was_written(name, latex):
     assert latex_name(name) == latex
+
+
+def test_a_header_in_capitals_keeps_its_unit():
+    cells = np.array([1.0, 2.0])
+    assert counterpart("S (mmol/L)", {"S (MMOL/L)": cells}) is cells
+    with pytest.raises(jaxsr.InputError, match="cannot be converted"):
+        counterpart("S (mM)", {"S (MM)": cells})
