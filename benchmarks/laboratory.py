@@ -32,7 +32,9 @@ def main() -> None:
         accepted, excess = "none", ""
         if model["refit"]:
             accepted = str(len(model["refit"]["parameters"]))
-            excess = f"{len(table) * np.log(result.rss / model['refit']['rss']):.1f}"
+            # The accepted fit is of all rows, so any outliers count here too.
+            rss = np.sum((result.predict(table) - table[model["target"]]) ** 2)
+            excess = f"{len(table) * np.log(rss / model['refit']['rss']):.1f}"
         constants = f"{len(result.constants)} ({accepted})"
         print(f"| {name} | {len(table)} | `{result!r}` | {constants} | {excess} |")
         if options.fronts:
