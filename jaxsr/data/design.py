@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxsr.data.runs import first_nodes
 from jaxsr.data.signals import refined
 
 
@@ -25,7 +26,7 @@ class Design(NamedTuple):
     @property
     def firsts(self) -> np.ndarray:
         """The first node of each run."""
-        return np.flatnonzero(np.diff(self.run, prepend=-1))
+        return first_nodes(self.run)
 
     @property
     def changing(self) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxsr.data.dataset import Dataset
 from jaxsr.data.observations import Observations
+from jaxsr.data.runs import first_nodes, interval_lengths
 
 MOST_NODES = 512  # sample times, over all runs, that a search integrates through
 FEWEST_PER_RUN = 16  # of those, below which whole runs are left out instead
@@ -45,7 +46,7 @@ class Reactor:
     @cached_property
     def firsts(self) -> np.ndarray:
         """The node at which each run starts."""
-        return np.flatnonzero(np.diff(self.run, prepend=-1))
+        return first_nodes(self.run)
 
     @cached_property
     def ends(self) -> np.ndarray:
@@ -55,7 +56,7 @@ class Reactor:
     @cached_property
     def spans(self) -> np.ndarray:
         """The time from each node to the next; 0 at the end of a run."""
-        return np.append(np.diff(self.t) * (np.diff(self.run) == 0), 0)
+        return interval_lengths(self.t, self.run)
 
     @cached_property
     def direct(self) -> dict[int, int]:

@@ -11,6 +11,16 @@ import numpy as np
 STRETCH = 256  # nodes that a sample of a long run keeps together
 
 
+def first_nodes(run: np.ndarray) -> np.ndarray:
+    """The node at which each run starts, given each node's run."""
+    return np.flatnonzero(np.diff(run, prepend=-1))
+
+
+def interval_lengths(t: np.ndarray, run: np.ndarray) -> np.ndarray:
+    """The time from each node to the next; 0 at the end of a run."""
+    return np.append(np.diff(t) * (np.diff(run) == 0), 0)
+
+
 class Runs(NamedTuple):
     t: np.ndarray  # (nodes,)
     run: np.ndarray  # (nodes,), counting up from 0
@@ -22,7 +32,7 @@ class Runs(NamedTuple):
     @property
     def firsts(self) -> np.ndarray:
         """The node at which each run starts."""
-        return np.flatnonzero(np.diff(self.run, prepend=-1))
+        return first_nodes(self.run)
 
     @property
     def lasts(self) -> np.ndarray:
@@ -37,7 +47,7 @@ class Runs(NamedTuple):
     @property
     def durations(self) -> np.ndarray:
         """The length of the interval from each node; 0 at the end of a run."""
-        return np.append(np.diff(self.t) * (np.diff(self.run) == 0), 0)
+        return interval_lengths(self.t, self.run)
 
     def inputs_at(self, node: np.ndarray, share: np.ndarray) -> np.ndarray:
         """The inputs that far along the intervals from those nodes, as (inputs, points)."""

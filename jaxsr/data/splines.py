@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.interpolate import BSpline
 from scipy.linalg import lapack
 
-from jaxsr.data.runs import Runs
+from jaxsr.data.runs import Runs, first_nodes
 
 DEGREE = 5
 ORDERS = (3, 4)  # of the differences that are penalised
@@ -33,7 +33,7 @@ class Axis:
         self.t = runs.t
         self.durations = runs.durations
         self.piece = _pieces(runs)
-        firsts = np.flatnonzero(np.diff(self.piece, prepend=-1))
+        firsts = first_nodes(self.piece)
         counts = np.diff(firsts, append=len(self.piece))
         lasts = firsts + counts - 1
         self.start = runs.t[firsts]

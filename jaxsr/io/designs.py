@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsr.data.design import Design
+from jaxsr.data.runs import first_nodes
 from jaxsr.errors import InputError
 from jaxsr.io.cells import measurements, numbers
 from jaxsr.io.columns import Table
@@ -25,7 +26,7 @@ class Layout(NamedTuple):
     def first_rows(self) -> np.ndarray:
         """Of each run."""
         run = self.line.run[self.line.node]
-        return self.line.rows[np.flatnonzero(np.diff(run, prepend=-1))]
+        return self.line.rows[first_nodes(run)]
 
     def first_values(self, header: str, cells: np.ndarray, anywhere: bool) -> np.ndarray:
         """A column at each run's first row, or if `anywhere` its first value there; else NaN."""

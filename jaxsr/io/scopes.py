@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from jaxsr.data.runs import first_nodes
 from jaxsr.errors import InputError, unknown
 from jaxsr.io.cells import labels
 from jaxsr.io.names import find
@@ -52,7 +53,7 @@ def labels_of(
     header: str, cells: np.ndarray, rows: np.ndarray, experiments: np.ndarray
 ) -> tuple[list[str], np.ndarray]:
     """A column's labels, and each experiment's place among them. Its first row is enough."""
-    firsts = np.flatnonzero(np.diff(experiments, prepend=-1))
+    firsts = first_nodes(experiments)
     try:
         written, places = labels(header, cells, rows)
     except InputError:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsr.data import signals
+from jaxsr.data.runs import first_nodes
 from jaxsr.data.steps import lacks_first_setting
 from jaxsr.errors import InputError
 from jaxsr.io.cells import labels, numbers, same_label
@@ -161,7 +162,7 @@ def with_starts(
     for k, name in enumerate(states):
         if name in given:
             known[runs, k] = numbers(name, given[name])[rows]
-    began = line.t[np.flatnonzero(np.diff(line.run, prepend=-1))]
+    began = line.t[first_nodes(line.run)]
     if time in given:
         starts = read_times_beside(time, given[time], line.cells)[rows]
         began[runs] = np.where(np.isnan(starts), began[runs], starts)
@@ -170,7 +171,7 @@ def with_starts(
 
 def starting_at(line: Timeline, began: np.ndarray) -> Timeline:
     """The timeline with a node at each run's start, where that is before its first row."""
-    firsts = np.flatnonzero(np.diff(line.run, prepend=-1))
+    firsts = first_nodes(line.run)
     if (late := began > line.t[firsts]).any():
         raise InputError(f"the start of run {line.names[late.argmax()]!r} is after its first row")
     early = began < line.t[firsts]

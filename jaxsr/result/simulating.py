@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxsr.data import signals
+from jaxsr.data.runs import first_nodes
 from jaxsr.errors import InputError
 from jaxsr.expressions.postfix import Formula
 from jaxsr.io.cells import measurements, numbers
@@ -78,7 +79,7 @@ def simulate_table(
     headers = [*system.states, *system.used_inputs]
     columns, experiment = tables.run_columns(table, headers, system.source, system.dynamics)
     line = timeline(columns, time, experiment)
-    firsts = np.flatnonzero(np.diff(line.run, prepend=-1))
+    firsts = first_nodes(line.run)
     first_rows = line.rows[np.searchsorted(line.node, firsts)]
     starts = np.column_stack([_starts(name, columns[name], first_rows) for name in system.states])
     cubics = _input_cubics(system, columns, system.dynamics.held, line)
